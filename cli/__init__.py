@@ -1,0 +1,1 @@
+"""Commands: flags become descriptors, and errors become messages and exit codes."""

@@ -1,0 +1,63 @@
+"""Notices and progress bars, all on stderr."""
+
+import sys
+from typing import Any
+
+import click
+
+
+def notice(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+class Progress:
+    """Observes a sweep. The bars appear only on a terminal."""
+
+    def __init__(self, points: int, mode: str) -> None:
+        self._points, self._mode = points, mode
+        self._bars: Any = None
+
+    def notice(self, text: str) -> None:
+        notice(text)
+
+    def planned(self, problems: int, kernels: int, missing: int, complete: bool) -> None:
+        ahead = f"{counted(problems, 'problem')}, {counted(kernels, 'kernel')}"
+        if self._mode != "enumerate":
+            ahead += f" ({missing:,} to build, {kernels - missing:,} cached)"
+        notice(f"{ahead}." if complete else f"{self._points:,} points, beginning with {ahead}.")
+        if not sys.stderr.isatty():
+            return
+        from rich import console, progress
+
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            console=console.Console(stderr=True),
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        self._building = self._bars.add_task(
+            "Building", total=missing if complete else None, visible=missing > 0
+        )
+        self._running = self._bars.add_task(
+            "Running", total=self._points, visible=self._mode != "build"
+        )
+        self._bars.start()
+
+    def built(self) -> None:
+        if self._bars:
+            self._bars.advance(self._building)
+
+    def advanced(self) -> None:
+        if self._bars:
+            self._bars.advance(self._running)
+
+    def close(self) -> None:
+        if self._bars:
+            self._bars.stop()

@@ -1,0 +1,94 @@
+"""Reads a CSV file as people and spreadsheets save it."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from ..ops.errors import Refusal
+
+_DELIMITERS = ",;\t|"
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Sheet(NamedTuple):
+    header: list[str]
+    rows: list[Row]  # as wide as the header
+    delimiter: str
+
+
+def read_sheet(path: Path, is_known: Callable[[str], bool]) -> Sheet:
+    """The header is the first line that names the most known columns. Lines above it are a title."""
+    text = _decode(path)
+    tables = [(delimiter, _rows(path, text, delimiter)) for delimiter in _DELIMITERS]
+    candidates = [
+        (sum(map(is_known, row.cells)), delimiter, rows, index)
+        for delimiter, rows in tables
+        for index, row in enumerate(rows[:50])
+    ]
+    known, delimiter, rows, index = max(candidates, key=lambda c: c[0], default=(0, "", [], 0))
+    if not known:
+        raise Refusal(f"{path} has no header line with flags' names, such as m,n,k")
+    header, body = rows[index].cells, rows[index + 1 :]
+    body = [row for row in body if row.cells != header and not row.cells[0].startswith("#")]
+    for row in body:
+        if any(row.cells[len(header) :]):
+            raise Refusal(
+                f"{path}, line {row.line}: {len(row.cells)} cells under {len(header)} headings; "
+                f"put quotes around a value that holds {delimiter!r}"
+            )
+        if len(row.cells) < len(header) and any(map(is_known, header[len(row.cells) :])):
+            raise Refusal(
+                f"{path}, line {row.line}: {len(row.cells)} cells under {len(header)} headings"
+            )
+    padded = [Row(row.line, (row.cells + [""] * len(header))[: len(header)]) for row in body]
+    return Sheet(header, padded, delimiter)
+
+
+def _decode(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise Refusal(f"cannot read {path}: {error.strerror}") from None
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    if b"\0" in data:
+        raise Refusal(f"{path} is not a text file; save it as CSV")
+    try:
+        return data.decode("utf-8-sig").removesuffix("\x1a")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _rows(path: Path, text: str, delimiter: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise Refusal(f"{path}, line {reader.line_num}: {error}") from None
+    return [row for row in rows if any(row.cells)]
+
+
+def plain_number(cell: str, delimiter: str, whole: bool) -> str:
+    """Undo a spreadsheet's formatting of a number. Raises ValueError if it has two readings."""
+    if not whole:
+        return (
+            cell.replace(",", ".")
+            if delimiter != "," and re.fullmatch(r"[+-]?\d+,\d+([eE][+-]?\d+)?", cell)
+            else cell
+        )
+    if re.fullmatch(r"[1-9]\d{0,2}([ '\u00a0\u202f]\d{3})+", cell):
+        return re.sub(r"\D", "", cell)
+    if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", cell):
+        raise ValueError(
+            f"{cell} can be read in two ways; write one number without separators, "
+            "or a list with a space after each comma"
+        )
+    return re.sub(r"^(\d+)(\.0{1,2}|,0{1,2})$", r"\1", cell)

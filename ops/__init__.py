@@ -1,0 +1,1 @@
+"""What can be profiled. Each operation is a folder that implements `protocol`."""

@@ -1,0 +1,144 @@
+"""A problem with every choice made, and the arguments that its kernel is launched with."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from ..arith import ceil_div, round_up
+from ..dtypes import FP8
+from ..protocol import Cells
+from .config import GemmConfig
+from .kernel import GemmArguments, GemmKernel, Operand, joined
+from .problem import GemmProblem
+from .scratch import packed_pitch, repacks, slot_bytes
+from .support import FP8_CC, MMA_SYNC
+
+ANY_CC = 1024  # cutlass_profiler's max_cc for a kernel that all later cards run
+_REGION_ALIGN = 1024
+
+
+class Addresses(NamedTuple):
+    a: int
+    b: int
+    c: int
+    d: int
+
+
+@dataclass(frozen=True)
+class GemmCase:
+    problem: GemmProblem
+    config: GemmConfig
+
+    @cached_property
+    def kernel(self) -> GemmKernel:
+        return self.config.kernel(self.problem.operands)
+
+    @property
+    def label(self) -> str:
+        c = self.config
+        parts = [
+            c.schedule if c.op_class == "tensorop" else "simt",
+            f"{c.cta_m}x{c.cta_n}x{c.cta_k}",
+            f"s{c.stages}",
+        ]
+        if self.kernel.is_wgmma:
+            parts += [f"c{c.cluster_m}x{c.cluster_n}", f"g{c.consumers}"]
+        else:
+            parts.append(f"w{joined(self.kernel.warps)}")
+        parts.append(f"{c.raster_order[-1].upper()}{c.swizzle_size}")
+        if c.swap_ab:
+            parts.append("swap")
+        if self.kernel.split:
+            parts.append("stream" if c.split_k_mode == "stream" else f"k/{c.split_k_slices}")
+        return " ".join(parts)
+
+    def flags(self) -> Cells:
+        flags: Cells = dict(self.config._asdict())
+        if not self.kernel.is_wgmma:
+            del flags["consumers"]
+        return flags
+
+    def cells(self) -> Cells:
+        return {
+            "gemm_kind": "universal",
+            "runtime_input_datatype_a": "invalid",
+            "runtime_input_datatype_b": "invalid",
+            "enable_sm90_mixed_dtype_shuffle_test": False,
+            "cluster_k": 1,
+            "cluster_m_fallback": self.config.cluster_m,
+            "cluster_n_fallback": self.config.cluster_n,
+            "cluster_k_fallback": 1,
+            "min_cc": self._min_cc,
+            "max_cc": 90 if self.kernel.is_wgmma else ANY_CC,
+            **self.flags(),
+        }
+
+    @property
+    def _min_cc(self) -> int:
+        kernel, o = self.kernel, self.kernel.operands
+        if kernel.is_wgmma or kernel.pdl:
+            return 90
+        needs = [i.min_cc for i in MMA_SYNC.get(o.a.dtype, ()) if i.shape == kernel.inst]
+        return max(80, *needs, *(FP8_CC * (x.dtype in FP8) for x in (o.c, o.d) if x))
+
+    @property
+    def _extents(self) -> tuple[int, int]:
+        """The kernel's M and N."""
+        p = self.problem
+        return (p.n, p.m) if self.config.swap_ab else (p.m, p.n)
+
+    def _regions(self, resident: int) -> list[int]:
+        """Bytes of the counters, the partial sums, and the repacked A and B."""
+        kernel, p = self.kernel, self.problem
+        slots = tiles = 0
+        if kernel.split == "stream":
+            tiles, slots = resident, 2 * resident
+        elif kernel.split:
+            tiles = cluster_tiles(p, self.config)
+            slots = tiles * self.config.split_k_slices
+        sizes = [4 * tiles * kernel.cluster_size, slots * kernel.cluster_size * slot_bytes(kernel)]
+        for operand, rows in zip(
+            (kernel.operands.a, kernel.operands.b), self._extents, strict=True
+        ):
+            shape, size = (rows, p.k), operand.dtype.size
+            packed = packed_pitch(shape[operand.inner], size) * shape[1 - operand.inner] * size
+            sizes.append(packed * p.batch if repacks(kernel, operand) else 0)
+        return [round_up(size, _REGION_ALIGN) for size in sizes]
+
+    def scratch_bytes(self, resident: int) -> int:
+        return sum(self._regions(resident))
+
+    def arguments(
+        self, at: Addresses, scalars: tuple[float, float], scratch: int, resident: int
+    ) -> GemmArguments:
+        """For packed operands at those addresses, with `scalars` as alpha and beta."""
+        p, o, swap = self.problem, self.kernel.operands, self.config.swap_ab
+        m, n = self._extents
+
+        def view(address: int, operand: Operand | None, *shape: int) -> tuple[int, int, int]:
+            return address, shape[operand.inner] if operand else 0, shape[0] * shape[1]
+
+        counters, partials, packed_a, _ = self._regions(resident)
+        return GemmArguments(
+            m,
+            n,
+            p.k,
+            p.batch,
+            *view(at.b if swap else at.a, o.a, m, p.k),
+            *view(at.a if swap else at.b, o.b, n, p.k),
+            *view(at.c, o.c, m, n),
+            *view(at.d, o.d, m, n),
+            *scalars,
+            slices=self.config.split_k_slices,
+            along_m=(self.config.raster_order == "along_m") != swap,
+            band=self.config.swizzle_size,
+            resident=resident,
+            counters=scratch,
+            partials=scratch + counters,
+            packed_a=scratch + counters + partials,
+            packed_b=scratch + counters + partials + packed_a,
+        )
+
+
+def cluster_tiles(p: GemmProblem, c: GemmConfig) -> int:
+    return ceil_div(p.m, c.cta_m * c.cluster_m) * ceil_div(p.n, c.cta_n * c.cluster_n) * p.batch

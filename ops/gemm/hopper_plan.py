@@ -1,0 +1,101 @@
+"""What follows from a wgmma kernel's config: warpgroup tiles, registers and shared memory."""
+
+import math
+from typing import NamedTuple
+
+from ..arith import ceil_div, round_up
+from ..dtypes import F16
+from ..targets import TARGETS
+from .kernel import TMA_ALIGN, GemmKernel
+from .support import WGMMA_M
+
+SWIZZLE_ALIGN = 1024  # the period of the widest hardware swizzle, in bytes
+SHARED_LIMIT = TARGETS["sm_90a"].shared_bytes
+BARRIER_BYTES = 16  # a full and an empty barrier for each stage
+PIECE_BYTES = (8192, 4096)  # the smaller only where it makes room for the stages
+
+# Consumer warpgroups -> registers per thread of the producer and of a consumer.
+REGISTERS = {1: (255, 255), 2: (24, 240), 3: (32, 160)}
+SPARE_REGISTERS = 24  # what a consumer needs beside its sums
+
+
+def team_for(rows: int, warpgroups: int) -> tuple[int, int]:
+    """How the warpgroups that share a tile lie along M and along N."""
+    return (warpgroups, 1) if rows % (WGMMA_M * warpgroups) == 0 else (1, warpgroups)
+
+
+def team(kernel: GemmKernel) -> tuple[int, int]:
+    return team_for(kernel.tile[0], kernel.warps[1])
+
+
+def group_tile(kernel: GemmKernel) -> tuple[int, int]:
+    """One warpgroup's share of a tile. Under 64 rows, wgmma's other rows are computed and dropped."""
+    along_m, along_n = team(kernel)
+    return kernel.tile[0] // along_m, kernel.tile[1] // along_n
+
+
+def sum_registers(kernel: GemmKernel) -> int:
+    rows, columns = group_tile(kernel)
+    sums = ceil_div(rows, WGMMA_M) * columns // 2
+    if kernel.operands.accum == F16:
+        return sums // 2
+    return sums + kernel.inst[1] // 2 * kernel.promotes
+
+
+def atom_bytes(kernel: GemmKernel, side: int) -> int:
+    """The length of a swizzled row of A (side 0) or B (side 1) in shared memory."""
+    extent = kernel.tile[2] if kernel.input(side).inner == 1 else kernel.inst[side]
+    return math.gcd(128, extent * kernel.operands.a.dtype.size)
+
+
+def stage_bytes(kernel: GemmKernel, side: int) -> int:
+    return kernel.tile[side] * kernel.tile[2] * kernel.operands.a.dtype.size
+
+
+def ring_bytes(kernel: GemmKernel) -> int:
+    a, b = (round_up(stage_bytes(kernel, side) * kernel.stages, SWIZZLE_ALIGN) for side in (0, 1))
+    overhang = max(0, WGMMA_M - kernel.tile[0]) * atom_bytes(kernel, 0)  # wgmma reads 64 rows
+    return a + max(b, round_up(overhang, SWIZZLE_ALIGN))
+
+
+class Staging(NamedTuple):
+    """How a warpgroup's output passes through shared memory: in pieces of `rows` x `width`.
+
+    The last piece of a row of pieces may be narrower.
+    """
+
+    rows: int
+    width: int
+    buffers: int  # per warpgroup
+    buffer_bytes: int
+    by_tma: bool
+
+
+def staging(kernel: GemmKernel) -> Staging:
+    d = kernel.operands.d
+    rows, columns = group_tile(kernel)
+    slabs, rows = ceil_div(rows, WGMMA_M), min(rows, WGMMA_M)
+    room = SHARED_LIMIT - ring_bytes(kernel) - BARRIER_BYTES * kernel.stages
+    for piece_bytes in PIECE_BYTES:
+        width = min(columns, piece_bytes // WGMMA_M // d.dtype.size)
+        pieces = slabs * ceil_div(columns, width)
+        buffer_bytes = round_up(rows * width * d.dtype.size, SWIZZLE_ALIGN)
+        fitting = room // (buffer_bytes * kernel.consumers)
+        if fitting >= min(2, pieces):
+            break
+    row_bytes = (rows, columns)[d.inner] * d.dtype.size
+    by_tma = d.align == TMA_ALIGN and row_bytes % TMA_ALIGN == 0
+    return Staging(rows, width, min(pieces, max(2, fitting)), buffer_bytes, by_tma)
+
+
+def stores_tiles(kernel: GemmKernel) -> bool:
+    """Whether some tiles go straight to D. Under split-K, all go through partial sums."""
+    return kernel.split in ("", "stream")
+
+
+def shared_bytes(kernel: GemmKernel) -> int:
+    total = ring_bytes(kernel) + BARRIER_BYTES * kernel.stages
+    if stores_tiles(kernel):
+        plan = staging(kernel)
+        total += kernel.consumers * plan.buffers * plan.buffer_bytes
+    return total

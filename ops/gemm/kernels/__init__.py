@@ -1,0 +1,1 @@
+"""The GEMM kernels. Importing a module here imports the DSL."""

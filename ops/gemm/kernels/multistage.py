@@ -1,0 +1,189 @@
+"""The multistage GEMM kernel: one block for each tile, with cp.async and mma.sync or FMA.
+
+All warps both load and multiply. Stages are filled ahead through cp.async, and fragments are read
+one k-block ahead, also across k-tiles. There is one barrier per k-tile: past it, the next stage
+has arrived and the current one is wholly in registers, so it is refilled at once.
+
+A unit's last k-tile, the only one that can be ragged, is taken first. The loop then checks no k.
+"""
+
+from typing import Any
+
+import cutlass
+from cutlass import Int32, cute
+
+from ...arith import round_up
+from ...kernels import memory, record
+from ...kernels.tiles import Coord, Fixed, GlobalTile, Partition, SharedTile, along, fetch
+from ...swizzle import BANK_ROW_BYTES
+from .. import schedule
+from ..kernel import GemmArguments, GemmKernel
+from ..multistage_plan import stage
+from ..schedule import Unit, Work
+from . import split_k
+from .multistage_epilogue import Exchange, exchange_bytes
+from .operands import INTEGERS, Output, Place, output, place, tensor
+from .output import OutputTile
+from .thread_fma import ThreadFma
+from .warp_mma import WarpMma
+
+_TRANSPOSING_LANES = 8  # along k, when elements are scattered into an M- or N-major stage
+
+
+@cute.jit
+def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
+    inputs = (tensor(kernel, args, "a"), tensor(kernel, args, "b"))
+    out = output(kernel, args)
+    work = schedule.plan(kernel, args, INTEGERS)
+    ring = kernel.stages * (_stage_bytes(kernel, 0) + _stage_bytes(kernel, 1))
+    record.launch(
+        _gemm,
+        (kernel, inputs, out, work),
+        kernel.name,
+        blocks=work.workers,
+        threads=kernel.threads,
+        shared_bytes=max(ring, kernel.warps[2] * exchange_bytes(kernel)),
+        stream=stream,
+        use_pdl=kernel.pdl,
+    )
+    if cutlass.const_expr(kernel.split == "parallel"):
+        split_k.launch_reduction(kernel, out, work, stream)
+
+
+def _stage_layout(kernel: GemmKernel, side: int) -> Any:
+    plan = stage(kernel, side)
+    return cute.make_layout(plan.shape, stride=along(plan.inner, 1, plan.pitch))
+
+
+def _stage_bytes(kernel: GemmKernel, side: int) -> int:
+    layout, plan = _stage_layout(kernel, side), stage(kernel, side)
+    lines = 1 - plan.inner
+    elements = round_up(layout.shape[lines] * layout.stride[lines], plan.swizzle.block)
+    return round_up(elements * kernel.operands.a.dtype.size, BANK_ROW_BYTES)
+
+
+class _Copier(Fixed):
+    """One thread's share of copying k-tiles of A or B to a stage."""
+
+    def __init__(
+        self,
+        kernel: GemmKernel,
+        side: int,
+        matrix: Any,
+        where: Place,
+        tile: SharedTile,
+        thread: Any,
+    ) -> None:
+        plan, inner = stage(kernel, side), kernel.input(side).inner
+        self.size, self.depth = plan.copy_bytes, kernel.tile[2]
+        most = kernel.threads if inner == plan.inner else _TRANSPOSING_LANES
+        self.access = Partition.dealt(
+            plan.shape, inner, self.size // tile.size, kernel.threads, most
+        )
+        self.access.note(
+            f"copy {'AB'[side]}", "cp.async" if self.size >= 4 else "ld.global", self.size, tile
+        )
+        self.origin = self.access.origin(thread)
+        rows = kernel.tile[side]
+        panel = GlobalTile.of(matrix, (where[side] * rows, 0), where.batch, (rows, matrix.shape[1]))
+        self.source, self.target = panel.at(self.origin), tile.at(self.origin)
+
+    def copy(self, offset: Any, k_tile: Any, live: Any, ragged: bool) -> None:
+        """Rows past the matrix are left as they are: they reach only outputs that are not stored."""
+        source = self.source.at((0, k_tile * self.depth))
+        rows = INTEGERS.select(live, source.left[0], 0)
+
+        def wanted(step: Coord) -> Any:
+            if self.access.reach(1) > self.depth:
+                return (rows > step[0]) & (self.origin[1] + step[1] < self.depth)
+            return rows > step[0]
+
+        real = (lambda step: source.left[1] > step[1]) if ragged else None
+        fetch(self.access.steps, source, self.target.shifted(offset), self.size, wanted, real)
+
+
+class _Pipeline(Fixed):
+    def __init__(
+        self, kernel: GemmKernel, inputs: Any, unit: Unit, where: Place, base: Any, thread: Any
+    ) -> None:
+        self.unit, self.stages = unit, kernel.stages
+        self.stride = _stage_bytes(kernel, 0) + _stage_bytes(kernel, 1)
+        self.k_step = kernel.inst[2]
+        self.k_blocks = kernel.tile[2] // kernel.warps[2] // kernel.inst[2]
+        tiles, self.copiers = [], []
+        for side, start in enumerate((base, base + _stage_bytes(kernel, 0))):
+            layout, swizzle = _stage_layout(kernel, side), stage(kernel, side).swizzle
+            tiles.append(SharedTile(start, layout, swizzle, kernel.operands.a.dtype.size))
+            self.copiers.append(_Copier(kernel, side, inputs[side], where, tiles[side], thread))
+        self.mma = (ThreadFma if kernel.is_simt else WarpMma)(kernel, tiles, thread)
+
+    def fill(self, offset: Any, turn: Any, ragged: bool = False) -> None:
+        """Start the copy of the k-tile that is multiplied in this turn, if there is one."""
+        unit = self.unit
+        k_tile = unit.k_first + (unit.k_count if ragged else turn) - 1
+        for copier in self.copiers:
+            copier.copy(offset, k_tile, turn < unit.k_count, ragged)
+        cute.arch.cp_async_commit_group()
+
+    def read(self, offset: Any, k_block: int) -> list[memory.Words]:
+        return [reader.read(offset, k_block * self.k_step) for reader in self.mma.readers]
+
+    def turn(
+        self, turn: Any, offset: Any, fragments: list[Any], sums: list[Any]
+    ) -> tuple[Any, Any, Any]:
+        """Multiply the k-tile whose stage lies at `offset`, and whose first fragments are read."""
+        for k_block in range(1, self.k_blocks):
+            ahead = self.read(offset, k_block)
+            sums, fragments = self.mma.multiply(sums, *fragments), ahead
+        cute.arch.cp_async_wait_group(self.stages - 2)
+        cute.arch.sync_threads()
+        last = offset == (self.stages - 1) * self.stride
+        following = INTEGERS.select(last, 0, offset + self.stride)
+        ahead = self.read(following, 0)
+        self.fill(offset, turn + self.stages)
+        return following, ahead, self.mma.multiply(sums, *fragments)
+
+
+@cute.kernel
+def _gemm(kernel: cutlass.Constexpr, inputs: Any, out: Output, work: Work) -> None:
+    thread, _, _ = cute.arch.thread_idx()
+    unit = schedule.unit_at(kernel.split, work, cute.arch.block_idx()[0], 0, INTEGERS)
+    where = place(kernel, work, unit.tile)
+    base = memory.shared_base(BANK_ROW_BYTES)
+    pipeline = _Pipeline(kernel, inputs, unit, where, base, thread)
+    if cutlass.const_expr(kernel.pdl):
+        cute.arch.griddepcontrol_launch_dependents()
+        cute.arch.griddepcontrol_wait()
+
+    pipeline.fill(0, 0, ragged=True)
+    for turn in cutlass.range(1, kernel.stages, unroll=1):
+        pipeline.fill(turn * pipeline.stride, turn)
+    cute.arch.cp_async_wait_group(kernel.stages - 1)
+    cute.arch.sync_threads()
+
+    offset, sums = Int32(0), pipeline.mma.zeros()
+    fragments = pipeline.read(offset, 0)
+    for turn in cutlass.range(unit.k_count, unroll=1):
+        offset, fragments, sums = pipeline.turn(turn, offset, fragments, sums)
+    cute.arch.cp_async_wait_group(0)
+
+    tile = OutputTile.of(kernel, out, where)
+    slots = split_k.Slots(kernel, out, unit) if cutlass.const_expr(bool(kernel.split)) else None
+    mma = pipeline.mma
+    Exchange(kernel, base, tile, slots, thread).deliver(mma.partition, mma.runs, mma.values(sums))
+    if cutlass.const_expr(kernel.split == "serial"):
+        _add_up_if_last(slots, tile, base, thread, kernel.threads)
+
+
+@cute.jit
+def _add_up_if_last(
+    slots: split_k.Slots, tile: OutputTile, base: Any, thread: Any, threads: cutlass.Constexpr
+) -> None:
+    """The part that ends last finishes the tile. No block waits, so any number of them may run."""
+    last = slots.unit.parts - 1
+    cute.arch.sync_threads()
+    if thread == 0:
+        memory.store(base, [slots.count(last, "acq_rel")], 4)
+    cute.arch.sync_threads()
+    if memory.load(base, 4)[0] == last:
+        split_k.add_up(slots, tile, thread, slots.runs, threads, 2, 4)

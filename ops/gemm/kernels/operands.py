@@ -1,0 +1,67 @@
+"""From run-time arguments to tensors, and from a tile's number to its place in them."""
+
+from typing import Any, NamedTuple
+
+import cutlass
+from cutlass import Int32, cute
+
+from ...kernels import record, tiles
+from ...kernels.convert import NUMERIC
+from .. import schedule
+from ..kernel import GemmArguments, GemmKernel
+
+INTEGERS = schedule.Integers(
+    select=lambda condition, yes, no: Int32(cutlass.select_(condition, Int32(yes), Int32(no))),
+    divisor=cute.fast_divmod_create_divisor_v2,
+)
+
+
+class Output(NamedTuple):
+    """All that is needed once the sums are known."""
+
+    c: Any
+    d: Any
+    alpha: Any
+    beta: Any
+    counters: Any
+    partials: Any
+
+
+class Place(NamedTuple):
+    """One block's tile, counted in tiles."""
+
+    row: Any
+    column: Any
+    batch: Any
+
+
+def tensor(kernel: GemmKernel, args: GemmArguments, name: str) -> Any:
+    """Operand "a", "b", "c" or "d" as (rows, columns, batches)."""
+    operand = getattr(kernel.operands, name)
+    shape = {"a": (args.m, args.k), "b": (args.n, args.k)}.get(name, (args.m, args.n))
+    address, pitch, stride = (getattr(args, name + part) for part in ("", "_pitch", "_stride"))
+    matrix = tiles.matrix(
+        address,
+        operand.dtype.size,
+        operand.align,
+        (*shape, args.batch),
+        operand.inner,
+        pitch,
+        stride,
+    )
+    record.note_layout(f"m{name.upper()}", matrix.layout)
+    return matrix
+
+
+def output(kernel: GemmKernel, args: GemmArguments) -> Output:
+    scalar = NUMERIC[kernel.operands.scale_type]
+    c = tensor(kernel, args, "c") if kernel.operands.c else None
+    d = tensor(kernel, args, "d")
+    return Output(c, d, scalar(args.alpha), scalar(args.beta), args.counters, args.partials)
+
+
+def place(kernel: GemmKernel, work: schedule.Work, tile: Any, rank: Any = 0) -> Place:
+    """Where block `rank` of a cluster works. Ranks run down the cluster's rows first."""
+    row, column, batch = schedule.tile_at(work, tile, INTEGERS)
+    rows, columns = kernel.cluster
+    return Place(row * rows + rank % rows, column * columns + rank // rows, batch)

@@ -1,0 +1,110 @@
+"""What follows from a multistage kernel's config: shared layouts, copy widths and registers."""
+
+import math
+from typing import NamedTuple
+
+from ..arith import divisors, round_up
+from ..swizzle import BANK_ROW_BYTES, Swizzle, conflict_free
+from .kernel import GemmKernel
+
+SPARE_REGISTERS = 16  # the least that a thread needs beside its sums
+
+
+class Stage(NamedTuple):
+    """One k-tile of A or B in shared memory, as (rows, K)."""
+
+    shape: tuple[int, int]
+    inner: int
+    pitch: int
+    swizzle: Swizzle
+    copy_bytes: int  # of one thread's copy from global memory
+    bytes: int
+
+
+def stage(kernel: GemmKernel, side: int) -> Stage:
+    source = kernel.input(side)
+    size = source.dtype.size
+    shape = (kernel.tile[side], kernel.tile[2])
+    inner = 0 if kernel.is_simt else source.inner  # FMA threads read runs of M or N at one k
+    unit, row_step = _read_pattern(kernel, size, inner)
+    pitch, swizzle = shape[inner], Swizzle()
+    if kernel.smem_layout == "padded":
+        pitch = (round_up(pitch * size, unit) // unit | 1) * unit // size
+    elif kernel.smem_layout == "swizzled":
+        swizzle = conflict_free(pitch * size * row_step, unit, size)
+    elif kernel.smem_layout != "plain":
+        swizzle = Swizzle(*map(int, kernel.smem_layout.split(":")[1:]))
+    widest = math.gcd(source.align, kernel.copy_bytes, shape[inner] * size) // size
+    vector = swizzle.run(widest) if inner == source.inner else 1
+    elements = round_up(pitch * shape[1 - inner], swizzle.block)
+    return Stage(
+        shape, inner, pitch, swizzle, vector * size, round_up(elements * size, BANK_ROW_BYTES)
+    )
+
+
+def _read_pattern(kernel: GemmKernel, size: int, inner: int) -> tuple[int, int]:
+    """The bytes that a warp takes from each row at once, and the step between those rows."""
+    if kernel.is_simt or size == 2 or (inner == 1 and size < 8):
+        return 16, 1  # ldmatrix; for FMA, the transposing writes
+    return (16, 4) if size == 1 else (32, 1)
+
+
+def lanes(kernel: GemmKernel) -> tuple[int, int] | None:
+    """How an FMA warp's lanes divide its tile, so that each gets as square a share as can be."""
+    rows, columns = (kernel.tile[axis] // kernel.warps[axis] for axis in (0, 1))
+    fitting = [(r, 32 // r) for r in divisors(32) if rows % r == 0 and columns % (32 // r) == 0]
+    return min(fitting, key=lambda s: (rows // s[0] + columns // s[1], max(s)), default=None)
+
+
+def simt_run(kernel: GemmKernel, side: int) -> int:
+    """How many neighbouring rows (side 0) or columns (side 1) an FMA thread reads as one vector."""
+    arrangement = lanes(kernel)
+    assert arrangement
+    share = kernel.tile[side] // kernel.warps[side] // arrangement[side]
+    return stage(kernel, side).swizzle.run(math.gcd(share, 16 // kernel.operands.a.dtype.size))
+
+
+def span(kernel: GemmKernel, side: int) -> int:
+    """The rows or columns that all warps cover with one instruction or run each."""
+    if not kernel.is_simt:
+        return kernel.inst[side] * kernel.warps[side]
+    arrangement = lanes(kernel)
+    assert arrangement
+    return simt_run(kernel, side) * arrangement[side] * kernel.warps[side]
+
+
+def sum_registers(kernel: GemmKernel) -> int:
+    sums = kernel.tile[0] * kernel.tile[1] // (32 * kernel.warps[0] * kernel.warps[1])
+    return sums * max(kernel.operands.accum.size, 4 if kernel.is_simt else 2) // 4
+
+
+def register_limit(threads: int) -> int:
+    """Per thread. Each quarter of an SM has 512 registers a lane for its share of the warps."""
+    return min(255, 512 // math.ceil(threads / 128) // 8 * 8)
+
+
+def ring_bytes(kernel: GemmKernel) -> int:
+    return kernel.stages * (stage(kernel, 0).bytes + stage(kernel, 1).bytes)
+
+
+class Exchange(NamedTuple):
+    """The buffer through which sums reach the threads that store them, `lines` of D at a time."""
+
+    lines: int
+    pitch: int
+    bytes: int
+
+
+def exchange(kernel: GemmKernel) -> Exchange:
+    """As many lines as the idle stages can hold, and at least one span."""
+    inner = kernel.operands.d.inner
+    pitch = round_up(kernel.tile[inner], 4) + (8 if inner else 4)  # spreads a warp over the banks
+    step = span(kernel, 1 - inner)
+    step_bytes = step * pitch * kernel.warps[2] * kernel.operands.partial_type.size
+    room = max(step_bytes, ring_bytes(kernel))
+    steps = max(d for d in divisors(kernel.tile[1 - inner] // step) if d * step_bytes <= room)
+    return Exchange(steps * step, pitch, steps * step_bytes)
+
+
+def shared_bytes(kernel: GemmKernel) -> int:
+    return max(ring_bytes(kernel), exchange(kernel).bytes)

@@ -1,0 +1,75 @@
+"""One GEMM problem on the device: its data, its two checks and its baseline."""
+
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
+
+import torch
+
+from ..protocol import Baseline, Trial, Verdict
+from . import reference
+from .baseline import cublas
+from .case import Addresses, GemmCase
+from .data import Inputs, Pattern, Stored
+from .problem import GemmProblem
+from .reference import Expected
+
+_KEPT_BYTES = 32  # per element of D: both references, and room to compare against them
+_EXACT_ALPHA, _EXACT_BETA = -1.0, 2.0
+
+
+class GemmWorkload:
+    def __init__(self, problem: GemmProblem, device: torch.device, copies: int) -> None:
+        self._problem = p = problem
+        self._timed = Inputs(p, copies, device)
+        self._timed.fill_uniform()
+        self._d = Stored(p.d, (p.batch, p.m, p.n), copies, device)
+        self.output = self._d.memory
+        self._pattern, self._integers, self._round = Pattern.of(p), Inputs(p, 1, device), -1
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 2**32
+        self._keeps = p.batch * p.m * p.n * _KEPT_BYTES < free / 2
+        self._kept: dict[Hashable, list[Expected]] = {}
+
+    def _addresses(self, inputs: Inputs, copy: int) -> Addresses:
+        stored = (inputs.a, inputs.b, inputs.c, self._d)
+        return Addresses(*(x.memory.address(copy) if x else 0 for x in stored))
+
+    def _expected(
+        self, key: Hashable, make: Callable[[], Iterator[Expected]]
+    ) -> Iterable[Expected]:
+        """A reference serves all of a problem's kernels, if there is memory to keep it."""
+        if not self._keeps:
+            return make()
+        if key not in self._kept:
+            self._kept[key] = list(make())
+        return self._kept[key]
+
+    def arguments(
+        self, case: GemmCase, copy: int, scratch: int, resident: int
+    ) -> tuple[object, ...]:
+        scalars = (self._problem.alpha, self._problem.beta)
+        return case.arguments(self._addresses(self._timed, copy), scalars, scratch, resident)
+
+    def check(self, case: GemmCase, copy: int) -> Verdict:
+        p, simt = self._problem, case.kernel.is_simt
+        expected = self._expected(simt, lambda: reference.bounded(p, self._timed, simt))
+        return reference.compare(p, self._d.view(copy), expected, "uniform data")
+
+    def exact_trials(
+        self, case: GemmCase, scratch: int, resident: int
+    ) -> Generator[Trial, None, None]:
+        p = self._problem
+        scalars = (_EXACT_ALPHA, _EXACT_BETA * p.reads_c)
+        arguments = case.arguments(self._addresses(self._integers, 0), scalars, scratch, resident)
+
+        def check() -> Verdict:
+            expected = self._expected("exact", lambda: reference.exact(p, self._integers, *scalars))
+            return reference.compare(p, self._d.view(), expected, "small integers")
+
+        for round_ in range(self._pattern.rounds):
+            if round_ != self._round:
+                self._integers.fill_pattern(self._pattern, round_)
+                self._round = round_
+                self._kept.pop("exact", None)
+            yield Trial(arguments, check)
+
+    def baselines(self) -> list[Baseline]:
+        return cublas(self._problem, self._timed, self._d)

@@ -1,0 +1,1 @@
+"""Device code that all operations share. Importing a module here imports the DSL."""

@@ -1,0 +1,91 @@
+"""Loads and stores of exact widths, on 32-bit words.
+
+A global address is an Int64 and a shared one an Int32. `where` predicates the instruction itself,
+so ragged edges cost no branches. An access of under 4 bytes uses the low bits of one word.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cutlass import Int32, Int64, cute
+
+Words = list[Any]
+
+_WIDTHS = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}
+WIDEST = 16
+
+
+def operands(kind: str, count: int, first: int = 0) -> str:
+    """`{a, b, ...}` for inline PTX: `kind` is "r" for inputs and "w" for outputs."""
+    return "{" + ", ".join(f"{{${kind}{first + i}}}" for i in range(count)) + "}"
+
+
+def emit(code: str, outputs: Sequence[Any], inputs: Sequence[Any], **options: Any) -> Words:
+    """Inline PTX, with its results always as a list."""
+    result = cute.arch.inline_ptx(
+        code, write_only_types=list(outputs), read_only_args=list(inputs), **options
+    )
+    return list(result) if len(outputs) > 1 else [result][: len(outputs)]
+
+
+def _space(address: Any) -> str:
+    return "global" if isinstance(address, Int64) else "shared"
+
+
+def load(address: Any, size: int, where: Any = None, cache: str = "") -> Words:
+    """`size` bytes, or zeros where the predicate is false. `cache` is a PTX cache operator."""
+    if size > WIDEST:
+        return [
+            w for at in range(0, size, WIDEST) for w in load(address + at, WIDEST, where, cache)
+        ]
+    count = max(1, size // 4)
+    code = f"ld.{_space(address)}{cache}.{_WIDTHS[size]} {operands('w', count)}, [{{$r0}}];"
+    if where is None:
+        return emit(code, [Int32] * count, [address])
+    zeros = " ".join(f"mov.b32 {{$w{i}}}, 0;" for i in range(count))
+    code = f"{{ .reg .pred p; setp.ne.b32 p, {{$r1}}, 0; {zeros} @p {code} }}"
+    return emit(code, [Int32] * count, [address, Int32(where)])
+
+
+def store(address: Any, words: Words, size: int, where: Any = None) -> None:
+    for at in range(0, size, WIDEST):
+        part = words[at // 4 : (at + WIDEST) // 4]
+        width = _WIDTHS[min(size, WIDEST)]
+        code = f"st.{_space(address)}.{width} [{{$r0}}], {operands('r', len(part), 1)};"
+        emit(code, [], [address + at, *part], predicate=where)
+
+
+def copy_async(shared: Any, source: Any, size: int, where: Any, real: Any = None) -> None:
+    """cp.async of 4, 8 or 16 bytes. Where `real` is false it writes zeros and reads nothing."""
+    code = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global.L2::128B [{{$r0}}], [{{$r1}}], {size}"
+    if real is None:
+        emit(f"{code};", [], [shared, source], predicate=where)
+    else:
+        emit(f"{code}, {{$r2}};", [], [shared, source, Int32(real) * size], predicate=where)
+
+
+def load_matrices(address: Any, count: int, transposed: bool) -> Words:
+    code = f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"
+    return emit(f"{code} {operands('w', count)}, [{{$r0}}];", [Int32] * count, [address])
+
+
+def store_matrices(address: Any, words: Words, transposed: bool) -> None:
+    code = f"stmatrix.sync.aligned.m8n8.x{len(words)}{'.trans' * transposed}.shared.b16"
+    emit(f"{code} [{{$r0}}], {operands('r', len(words), 1)};", [], [address, *words])
+
+
+def join(parts: Words, size: int) -> Words:
+    """Pack values of `size` bytes, each zero-extended in a word of its own, low part first."""
+    if size >= 4:
+        return parts
+    selector = {1: 0x7740, 2: 0x5410}[size]
+    pairs = [
+        Int32(cute.arch.prmt(parts[i], parts[i + 1], selector)) if i + 1 < len(parts) else parts[i]
+        for i in range(0, len(parts), 2)
+    ]
+    return join(pairs, 2 * size)
+
+
+def shared_base(alignment: int) -> Any:
+    """The address of the block's dynamic shared memory."""
+    return Int32(cute.arch.get_dyn_smem(Int32, alignment=alignment).toint())

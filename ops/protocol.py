@@ -1,0 +1,133 @@
+"""All that `profiles` knows about an operation.
+
+A Request (a Problem and the kernel flags that were given) yields Cases (every choice made). A Case
+names the Kernel to build. On the GPU, the Problem opens a Workload, which holds the data, the checks
+and the baseline. Everything but the Workload is plain, hashable, picklable Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .targets import Card
+
+if TYPE_CHECKING:
+    import torch
+
+    from .buffers import Guarded
+
+Cells = dict[str, object]  # CSV column -> value; a flag's column has the flag's name
+
+
+class Kernel(Protocol):
+    """What is fixed at compile time. Its `repr` is part of the cache key."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def module(self) -> str:
+        """The module whose `launch(kernel, arguments, stream)` the DSL compiles."""
+
+    @property
+    def argument_type(self) -> type[Any]:
+        """A NamedTuple whose fields are annotated with the types of `ops.scalars`."""
+
+
+class Problem(Protocol):
+    @property
+    def operation(self) -> str: ...
+
+    @property
+    def size_label(self) -> str: ...
+
+    @property
+    def kind_label(self) -> str:
+        """Types, layouts and all else that is not a size."""
+
+    @property
+    def bytes(self) -> int:
+        """Of all operands, each counted once."""
+
+    @property
+    def flops(self) -> int: ...
+
+    def cells(self) -> Cells: ...
+
+    def workload(self, device: torch.device, copies: int) -> Workload: ...
+
+
+class Case(Protocol):
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def kernel(self) -> Kernel: ...
+
+    @property
+    def label(self) -> str: ...
+
+    def flags(self) -> Cells:
+        """The kernel flags that give this case again."""
+
+    def cells(self) -> Cells:
+        """The flags, and the columns that merely describe the kernel."""
+
+    def scratch_bytes(self, resident: int) -> int:
+        """Device memory for the kernel's own use; it is zeroed once, before the first launch.
+
+        `resident` is how many of the kernel's clusters the GPU can run at once.
+        """
+
+
+class Request(Protocol):
+    @property
+    def problem(self) -> Problem: ...
+
+    def ranked(self, card: Card) -> Iterator[Case]:
+        """Every valid case, the model's choice first. Raises Refusal if there is none."""
+
+    def candidates(self, card: Card, budget: int) -> list[Case]:
+        """The cases that are worth measuring. Raises Refusal if there is none."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    error: float  # of the element that came closest to its bound, or went furthest past it
+    bound: float
+    reason: str = ""  # empty if the output is right
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    run: Callable[[int], object]  # enqueues one launch on the numbered copy of the operands
+    prepare: Callable[[], object] = field(default=lambda: None)  # untimed, before each block
+
+
+class Workload(Protocol):
+    """One problem's operands on the device."""
+
+    @property
+    def output(self) -> Guarded:
+        """The output of every copy of the operands."""
+
+    def arguments(self, case: Any, copy: int, scratch: int, resident: int) -> tuple[Any, ...]:
+        """The kernel's arguments for the timed data; `scratch` is an address."""
+
+    def check(self, case: Any, copy: int) -> Verdict:
+        """Judge the output of a launch with those arguments."""
+
+    def exact_trials(self, case: Any, scratch: int, resident: int) -> Generator[Trial, None, None]:
+        """Launches on special data, each of which writes copy 0 of the output and must match exactly."""
+
+    def baselines(self) -> list[Baseline]:
+        """Like-for-like rivals, of which the fastest counts. There may be none."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    arguments: tuple[Any, ...]
+    check: Callable[[], Verdict]

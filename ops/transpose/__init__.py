@@ -1,0 +1,1 @@
+"""B = A transposed, bit for bit."""

@@ -1,0 +1,1 @@
+"""The transpose kernels. Importing a module here imports the DSL."""

@@ -1,0 +1,1 @@
+"""How any operation is built, verified, timed, swept and tuned."""

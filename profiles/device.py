@@ -1,0 +1,90 @@
+"""Which GPU there is, if any. Asking creates no CUDA context."""
+
+import ctypes
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from ..ops.errors import MachineError
+from ..ops.targets import TARGETS, Card, nearest_target
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    cc: int
+    sms: int
+    l2_bytes: int
+    shared_bytes: int  # per block, after opting in
+    memory_bytes: int
+    sm_mhz: int
+    memory_mhz: int
+    memory_gbps: int
+    cuda_version: str  # the newest that the driver supports
+    uuid: str
+
+    @property
+    def arch(self) -> str:
+        """What its kernels are compiled for."""
+        listed = (target.name for target in TARGETS.values() if target.cc == self.cc)
+        return next(listed, f"sm_{self.cc}")
+
+    @property
+    def card(self) -> Card:
+        target = nearest_target(self.cc, self.shared_bytes)
+        if target is None:
+            raise MachineError(f"{self.name} is sm_{self.cc}; tileprof needs sm_80 or later")
+        return Card(self.name, target, self.sms, self.l2_bytes, self.memory_gbps)
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """The value that a call of `cuda.bindings.driver` returned."""
+    status, *values = result
+    if status:
+        raise RuntimeError(status.name)
+    return values[0] if values else None
+
+
+@cache
+def find_device() -> Device:
+    """The first visible GPU. Raises MachineError if there is none."""
+    if not has_driver():
+        raise MachineError("this machine has no NVIDIA driver; --mode=build needs none")
+    from cuda.bindings import driver
+
+    try:
+        checked(driver.cuInit(0))
+        handle = checked(driver.cuDeviceGet(0))
+    except RuntimeError as error:
+        raise MachineError(
+            f"the NVIDIA driver offers no usable GPU ({error}); check CUDA_VISIBLE_DEVICES and "
+            "nvidia-smi, or use --mode=build"
+        ) from None
+
+    def attribute(name: str) -> int:
+        which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return checked(driver.cuDeviceGetAttribute(which, handle))
+
+    version, memory_khz = checked(driver.cuDriverGetVersion()), attribute("MEMORY_CLOCK_RATE")
+    digits = bytes(checked(driver.cuDeviceGetUuid(handle)).bytes).hex()
+    return Device(
+        name=checked(driver.cuDeviceGetName(128, handle)).split(b"\0")[0].decode(),
+        cc=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
+        sms=attribute("MULTIPROCESSOR_COUNT"),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+        shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        memory_bytes=checked(driver.cuDeviceTotalMem(handle)),
+        sm_mhz=attribute("CLOCK_RATE") // 1000,
+        memory_mhz=memory_khz // 1000,
+        memory_gbps=round(2 * memory_khz * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8e6),
+        cuda_version=f"{version // 1000}.{version % 1000 // 10}",
+        uuid=f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}",
+    )

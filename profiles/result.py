@@ -1,0 +1,42 @@
+"""What is known about one kernel on one problem: a row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..ops.protocol import Case, Cells, Problem, Verdict
+from .timing import Time
+
+FAULTS = ("incorrect", "failed")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    disposition: str  # passed, incorrect, failed, not_verified, not_run or not_supported
+    reason: str = ""
+    verdict: Verdict | None = None
+    time: Time | None = None
+    final: bool = False  # rather than screened
+    baseline: str = ""
+    baseline_time: Time | None = None
+    l2: str = ""  # the state that the rotation of buffers reached
+
+    @property
+    def speedup(self) -> float | None:
+        if not (self.final and self.time and self.baseline_time):
+            return None
+        return self.baseline_time.milliseconds / self.time.milliseconds
+
+
+@dataclass(frozen=True)
+class Result:
+    number: int  # of the problem, from 1
+    operation: str
+    flags: Cells  # those that give this row again
+    outcome: Outcome
+    problem: Problem | None = None  # None if the flags describe none
+    case: Case | None = None
+    resources: dict[str, Any] = field(default_factory=dict)
+    device: str = ""
+    labels: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,178 @@
+"""Results as rich tables that fit 100 columns."""
+
+from collections.abc import Callable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..profiles.result import Result
+from .rows import text
+
+PAGE_ROWS = 200
+MAX_SCREENED = 5  # shown for each problem; files hold them all
+
+_STYLES = {
+    "passed": "green",
+    "incorrect": "bold red",
+    "failed": "bold red",
+    "not_supported": "yellow",
+}
+
+Cell = Callable[[Result], str]
+
+
+def duration(milliseconds: float) -> str:
+    value, unit = (milliseconds * 1000, "us") if milliseconds < 10 else (milliseconds, "ms")
+    return f"{value:.{2 if value < 100 else 1 if value < 1000 else 0}f} {unit}"
+
+
+class TableWriter:
+    """Rows whose problems differ only in size share a table."""
+
+    def __init__(self, console: Console, legend: str) -> None:
+        self._console, self._legend = console, legend
+        self._rows: list[Result] = []
+        self._screened = (0, 0)  # a problem's number, and how many such rows it has had
+        self._hidden = 0
+        self._needs_legend = False
+
+    def write(self, result: Result) -> None:
+        if result.outcome.time and not result.outcome.final:
+            number, count = self._screened
+            self._screened = (result.number, count + 1 if number == result.number else 1)
+            if self._screened[1] > MAX_SCREENED:
+                self._hidden += 1
+                return
+        if self._rows and (len(self._rows) >= PAGE_ROWS or _kind(result) != _kind(self._rows[0])):
+            self._flush()
+        self._rows.append(result)
+        self._needs_legend |= result.case is not None
+
+    def close(self) -> None:
+        self._flush()
+        if self._hidden:
+            self._say(
+                f"{self._hidden} slower candidates are not shown; --output holds every row.", "dim"
+            )
+        if self._needs_legend:
+            self._say(self._legend, "dim")
+
+    def _say(self, line: str, style: str = "") -> None:
+        self._console.print(Text(line, style))
+
+    def _flush(self) -> None:
+        rows, self._rows = self._rows, []
+        if not rows:
+            return
+        several = len({_subject(row) for row in rows}) > 1
+        device = next((f"on {row.device}" for row in rows if row.device), "")
+        title = (rows[0].operation, "" if several else _subject(rows[0]), _kind(rows[0]), device)
+        self._say("  ".join(filter(None, title)), "bold")
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        columns = _figures(rows, several)
+        if several:
+            table.add_column("Problem", overflow="fold")
+        table.add_column("Kernel", overflow="fold")
+        for heading in columns:
+            table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column("Verdict", no_wrap=True)
+        notes: dict[str, int] = {}
+        for index, (row, kernel) in enumerate(zip(rows, _kernel_labels(rows), strict=True)):
+            repeated = index and row.number == rows[index - 1].number
+            cells = ["" if repeated else _subject(row)] * several + [kernel]
+            cells += [cell(row) for cell in columns.values()]
+            table.add_row(*map(Text, cells), _verdict(row, notes))
+        self._console.print(table)
+        for reason, number in notes.items():
+            self._say(f"[{number}] {reason}")
+        if conditions := _conditions(rows):
+            self._say(conditions, "dim")
+        self._console.print()
+
+
+def _kind(row: Result) -> str:
+    return row.problem.kind_label if row.problem else ""
+
+
+def _subject(row: Result) -> str:
+    return " ".join([*row.labels.values(), row.problem.size_label if row.problem else ""]).strip()
+
+
+def _kernel_labels(rows: Sequence[Result]) -> list[str]:
+    """Each row's label, with the flags that tell it from others of that label and problem."""
+    alike: dict[tuple[int, str], list[Result]] = {}
+    keys = [(row.number, row.case.label if row.case else "") for row in rows]
+    for key, row in zip(keys, rows, strict=True):
+        alike.setdefault(key, []).append(row)
+    labels = []
+    for key, row in zip(keys, rows, strict=True):
+        differing = [
+            f"{name}={text(value)}"
+            for name, value in row.flags.items()
+            if any(other.flags.get(name) != value for other in alike[key])
+        ]
+        labels.append(" ".join([key[1], *differing]).strip() or "-")
+    return labels
+
+
+def _figures(rows: Sequence[Result], several: bool) -> dict[str, Cell]:
+    def timed(show: Callable[[Result, float], str]) -> Cell:
+        return lambda row: show(row, row.outcome.time.milliseconds) if row.outcome.time else ""
+
+    def resource(name: str) -> Cell:
+        return lambda row: f"{row.resources[name]:,}" if row.resources else ""
+
+    if not any(row.outcome.time for row in rows):
+        headings = {"Registers": "registers", "Spill B": "spill_bytes", "Shared B": "shared_bytes"}
+        built = any(row.resources for row in rows)
+        return {heading: resource(name) for heading, name in headings.items() if built}
+    columns = {"Time": timed(lambda _, ms: duration(ms))}
+    if any(row.problem and row.problem.flops for row in rows):
+        columns["TFLOP/s"] = timed(
+            lambda row, ms: f"{row.problem.flops / ms / 1e9:.1f}" if row.problem else ""
+        )
+    else:
+        columns["GB/s"] = timed(
+            lambda row, ms: f"{row.problem.bytes / ms / 1e6:.0f}" if row.problem else ""
+        )
+    if not several:
+        columns["Spread"] = lambda row: f"{row.outcome.time.spread:.1%}" if row.outcome.time else ""
+    if baseline := next((row.outcome.baseline for row in rows if row.outcome.baseline), ""):
+        if not several:
+            columns[baseline] = lambda row: (
+                duration(t.milliseconds) if (t := row.outcome.baseline_time) else ""
+            )
+        columns[f"x {baseline}"] = lambda row: (
+            f"{row.outcome.speedup:.3f}" if row.outcome.speedup else ""
+        )
+    return columns
+
+
+def _verdict(row: Result, notes: dict[str, int]) -> Text:
+    outcome = row.outcome
+    if outcome.disposition == "not_run":
+        return Text("built" if row.resources else "valid")
+    if outcome.time and not outcome.final:
+        return Text("screened", "dim")
+    note = f" [{notes.setdefault(outcome.reason, len(notes) + 1)}]" if outcome.reason else ""
+    return Text(
+        outcome.disposition.replace("not_supported", "skipped") + note, _STYLES[outcome.disposition]
+    )
+
+
+def _conditions(rows: Sequence[Result]) -> str:
+    final = [
+        (row.outcome, row.outcome.time) for row in rows if row.outcome.final and row.outcome.time
+    ]
+    if not final:
+        return ""
+    parts = [f"L2 {' or '.join(sorted({outcome.l2 for outcome, _ in final}))}"]
+    if clocks := sorted({time.sm_mhz for _, time in final if time.sm_mhz}):
+        parts.append(f"SM clock {clocks[0]}{f'-{clocks[-1]}' * (len(clocks) > 1)} MHz")
+    if throttles := sorted({name for _, time in final for name in time.throttles}):
+        parts.append(f"limited by {' and '.join(throttles)}")
+    if not all(outcome.baseline for outcome, _ in final):
+        parts.append("a missing ratio means that torch has no like-for-like baseline")
+    return "; ".join(parts) + "."

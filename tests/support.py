@@ -1,0 +1,143 @@
+"""What the tests share: flags as text, and seeded random kernels."""
+
+import random
+
+from tileprof.cli.gemm import GEMM
+from tileprof.cli.transpose import TRANSPOSE
+from tileprof.ops.errors import Refusal
+from tileprof.ops.targets import TARGETS, known_cards
+
+H100 = known_cards(TARGETS["sm_90a"])[0]
+OPERATIONS = {"gemm": GEMM, "transpose": TRANSPOSE}
+
+
+def requests(line):
+    """For `gemm m=64 stages=2,3`: one request for each point."""
+    name, *words = line.split()
+    operation = OPERATIONS[name]
+    texts = {flag.lstrip("-"): [value] for flag, value in (word.split("=") for word in words)}
+    assert set(texts) <= set(operation.flags)
+    return [operation.make_request(flags) for flags in operation.points(operation.axes(texts))]
+
+
+def cases(line, card=H100):
+    return [next(request.ranked(card)) for request in requests(line)]
+
+
+def case(line, card=H100):
+    (only,) = cases(line, card)
+    return only
+
+
+def accepted(draw, count, seed):
+    """The first `count` drawn lines that the rules accept."""
+    rng, lines = random.Random(seed), []
+    while len(lines) < count:
+        line = draw(rng)
+        try:
+            case(line)
+        except Refusal:
+            continue
+        lines.append(line)
+    return lines
+
+
+def _extent(rng, most):
+    unit = rng.choice([1, 2, 4, 8, 16, 16, 16])
+    return rng.randint(1, most // unit) * unit
+
+
+def _layout(rng):
+    return rng.choice(["row", "column"])
+
+
+def _problem(rng, source, k_major):
+    other = rng.choice(["e4m3", "e5m2"]) if source.startswith("e") else source
+    outputs = ["f16", "bf16", "f16", "bf16", "f32", "f32", "e4m3", "e5m2", "s8"]
+    outputs = {"f64": ["f64"], "s8": ["s32", "s32", "s8", "f32"]}.get(source, outputs)
+    d_layout = _layout(rng)
+    return {
+        "m": _extent(rng, rng.choice([40, 700, 2500])),
+        "n": _extent(rng, rng.choice([40, 700, 2500])),
+        "k": _extent(rng, rng.choice([100, 1500])),
+        "batch_count": rng.choice([1, 1, 3]),
+        "A": f"{source}:{'row' if k_major else _layout(rng)}",
+        "B": f"{other}:{'column' if k_major else _layout(rng)}",
+        "C": f"{rng.choice(outputs)}:{rng.choice([d_layout, _layout(rng)])}",
+        "D": f"{rng.choice(outputs)}:{d_layout}",
+        "alpha": rng.choice([1, -3, 0.25]),
+        "beta": rng.choice([0, 0, 2, -0.5]),
+        "accum": rng.choice(["f16", "f32", "f32"]) if source == "f16" else None,
+        "fast_accum": rng.random() < 0.5 if source.startswith("e") else None,
+        "raster_order": rng.choice(["along_m", "along_n"]),
+        "swizzle_size": rng.choice([1, 2, 3, 8]),
+        "use_pdl": rng.random() < 0.1,
+    }
+
+
+def _line(operation, flags):
+    return " ".join([operation, *(f"{name}={v}" for name, v in flags.items() if v is not None)])
+
+
+def draw_wgmma(rng):
+    source = rng.choice(["f16", "f16", "bf16", "bf16", "bf16", "tf32", "e4m3", "e5m2", "s8"])
+    swap = rng.random() < 0.3
+    tile = (rng.choice([8, 24, 32, 64, 64, 128, 128, 192, 256]), 8 * rng.randint(1, 32))
+    mode = rng.choice(["serial", "serial", "serial", "parallel", "stream"])
+    kernel = {
+        "schedule": rng.choice(["cooperative", "cooperative", "pingpong"]),
+        "consumers": rng.choice([1, 2, 2, 3]),
+        "swap_ab": swap,
+        "cta_m": tile[swap],
+        "cta_n": tile[not swap],
+        "cta_k": rng.choice([16, 32, 64, 64, 96, 128, 256]),
+        "stages": rng.choice([2, 3, 5, None]),
+        "cluster_m": rng.choice([1, 1, 2, 2, 3, 4]),
+        "cluster_n": rng.choice([1, 1, 2]),
+        "inst_n": rng.choice([None, None, None, 16, 64]),
+        "split_k_mode": mode,
+        "split_k_slices": 1 if mode == "stream" else rng.choice([1, 1, 2, 7]),
+    }
+    return _line("gemm", _problem(rng, source, source not in ("f16", "bf16")) | kernel)
+
+
+def draw_multistage(rng):
+    source, inst = rng.choice(
+        [
+            *((source, (1, 1, 1)) for source in ("f32", "f32", "f64", "f16")),
+            *((source, (16, 8, k)) for source in ("f16", "bf16") for k in (8, 16, 16)),
+            *(("tf32", (16, 8, k)) for k in (4, 8)),
+            *(("f64", (m, 8, 4)) for m in (8, 16)),
+            *((source, (16, 8, 32)) for source in ("e4m3", "e5m2", "s8")),
+            *(("s8", (m, 8, 16)) for m in (8, 16)),
+        ]
+    )
+    warps = (rng.choice([1, 2, 2, 3, 4]), rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 1, 2, 3]))
+    steps = (rng.choice([4, 8]), rng.choice([4, 8]), 2) if inst[0] == 1 else inst
+    kernel = {
+        "schedule": "multistage",
+        "stages": rng.choice([2, 3, 4, 7]),
+        "smem_layout": rng.choice(
+            [None, None, "plain", "padded", "swizzled", "swizzled:3:3:3", "swizzled:2:0:5"]
+        ),
+        "copy_bytes": rng.choice([None, None, None, 1, 2, 4, 8]),
+        "split_k_mode": rng.choice(["serial", "serial", "parallel"]),
+        "split_k_slices": rng.choice([1, 1, 2, 5]),
+    }
+    for axis, count, step, extent in zip("mnk", warps, steps, inst, strict=True):
+        tile = count * step * rng.randint(1, 4)
+        kernel |= {f"cta_{axis}": tile, f"warps_{axis}": count, f"inst_{axis}": extent}
+    return _line("gemm", _problem(rng, source, k_major=False) | kernel)
+
+
+def draw_transpose(rng):
+    flags = {
+        "m": _extent(rng, 900),
+        "n": _extent(rng, 900),
+        "batch_count": rng.choice([1, 3]),
+        "dtype": rng.choice(["u8", "f16", "f32", "f64"]),
+        "cta_m": 2 ** rng.randint(0, 8),
+        "cta_n": 2 ** rng.randint(0, 8),
+        "threads": 2 ** rng.randint(5, 10),
+    }
+    return _line("transpose", flags)
