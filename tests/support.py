@@ -10,6 +10,28 @@ from tileprof.ops.targets import TARGETS, known_cards
 H100 = known_cards(TARGETS["sm_90a"])[0]
 OPERATIONS = {"gemm": GEMM, "transpose": TRANSPOSE}
 
+# An Arguments line, as cutlass_profiler prints it.
+PASTED = r"""
+--gemm_kind=universal --m=4096 --n=4096 --k=4096 --A=f16:row --B=f16:column --C=f16:column \
+--D=f16:column --alpha=1 --beta=0 --split_k_mode=serial --split_k_slices=1 --batch_count=1 \
+--raster_order=heuristic --runtime_input_datatype_a=invalid --runtime_input_datatype_b=invalid \
+--use_pdl=false --swizzle_size=1 --op_class=tensorop --accum=f16 --cta_m=256 --cta_n=128 \
+--cta_k=32 --cluster_m=1 --cluster_n=1 --cluster_k=1 --cluster_m_fallback=0 \
+--cluster_n_fallback=0 --cluster_k_fallback=0 --stages=2 --warps_m=4 --warps_n=2 --warps_k=1 \
+--inst_m=16 --inst_n=8 --inst_k=8 --min_cc=75 --max_cc=1024
+"""
+
+# Those that tests/faulty_bench.py can plant, and what each is reported as.
+FAULTS = {
+    "dropped_k_tile": "small integers",
+    "wrong_element": "1 of ",
+    "unwritten_tile": "is nan",
+    "nan": "is nan",
+    "write_past_end": "outside its output",
+    "right_once": "uniform data",
+    "right_until_timed": "after the timed replays",
+}
+
 
 def requests(line):
     """For `gemm m=64 stages=2,3`: one request for each point."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..arith import ceil_div, round_up
 from ..dtypes import F16
 from ..targets import TARGETS
-from .kernel import TMA_ALIGN, GemmKernel
+from .kernel import TMA_ALIGN, GemmKernel, register_limit
 from .support import WGMMA_M
 
 SWIZZLE_ALIGN = 1024  # the period of the widest hardware swizzle, in bytes
@@ -40,6 +40,36 @@ def sum_registers(kernel: GemmKernel) -> int:
     if kernel.operands.accum == F16:
         return sums // 2
     return sums + kernel.inst[1] // 2 * kernel.promotes
+
+
+def widest_instruction(consumers: int) -> int:
+    """ptxas wants each wgmma's sums to fit the registers that a thread has at launch."""
+    return 2 * (register_limit(128 * (consumers + 1)) - SPARE_REGISTERS - 8)
+
+
+def moves_registers(kernel: GemmKernel) -> bool:
+    """Whether consumers take the producer's registers. The producer is then a whole warpgroup."""
+    held = sum_registers(kernel) + deferred_registers(kernel)
+    at_launch = register_limit(128 * (kernel.consumers + 1))
+    return kernel.consumers > 1 and held + 2 * SPARE_REGISTERS + 16 > at_launch
+
+
+def threads(kernel: GemmKernel) -> int:
+    return 128 * kernel.consumers + (128 if moves_registers(kernel) else 32)
+
+
+def deferred_registers(kernel: GemmKernel) -> int:
+    """Registers that hold a finished tile while the next one starts; 0 if it is stored at once."""
+    o, (rows, columns) = kernel.operands, group_tile(kernel)
+    packed = rows // WGMMA_M * columns // 4
+    suits = (
+        kernel.schedule == "cooperative"
+        and stores_tiles(kernel)
+        and o.d.dtype.size == 2
+        and not o.c
+    )
+    fits = sum_registers(kernel) + packed + 2 * SPARE_REGISTERS <= REGISTERS[kernel.consumers][1]
+    return packed if suits and fits and staging(kernel).by_tma else 0
 
 
 def atom_bytes(kernel: GemmKernel, side: int) -> int:

@@ -124,12 +124,6 @@ class GemmKernel:
         return self.cluster[0] * self.cluster[1]
 
     @property
-    def threads(self) -> int:
-        if self.is_wgmma:
-            return 128 * (self.consumers + 1)
-        return 32 * self.warps[0] * self.warps[1] * self.warps[2]
-
-    @property
     def module(self) -> str:
         return f"{__package__}.kernels.{'hopper' if self.is_wgmma else 'multistage'}"
 
@@ -161,6 +155,11 @@ class GemmKernel:
             "pdl" if self.pdl else "",
         ]
         return "_".join(filter(None, parts))
+
+
+def register_limit(threads: int) -> int:
+    """Per thread. Each quarter of an SM has 512 registers a lane for its share of the warps."""
+    return min(255, 512 // -(-threads // 128) // 8 * 8)
 
 
 def joined(shape: tuple[int, ...]) -> str:

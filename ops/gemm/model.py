@@ -51,7 +51,7 @@ def traits(kernel: GemmKernel, card: Card) -> Traits:
             if kernel.operands.accum == F64
             else 2600 / size
         )
-        warps = kernel.threads // 32
+        warps = multistage_plan.threads(kernel) // 32
         mma = rows * columns * depth / rate / min(1, warps / 4)
         reads = (rows * kernel.warps[1] + columns * kernel.warps[0]) * depth * size
         copies = sum(

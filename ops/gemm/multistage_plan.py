@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from ..arith import divisors, round_up
 from ..swizzle import BANK_ROW_BYTES, Swizzle, conflict_free
-from .kernel import GemmKernel
+from .kernel import GemmKernel, register_limit
 
 SPARE_REGISTERS = 16  # the least that a thread needs beside its sums
+_PAIR_BYTES = 113 * 1024  # half of the largest SM
 
 
 class Stage(NamedTuple):
@@ -78,9 +79,26 @@ def sum_registers(kernel: GemmKernel) -> int:
     return sums * max(kernel.operands.accum.size, 4 if kernel.is_simt else 2) // 4
 
 
-def register_limit(threads: int) -> int:
-    """Per thread. Each quarter of an SM has 512 registers a lane for its share of the warps."""
-    return min(255, 512 // math.ceil(threads / 128) // 8 * 8)
+def threads(kernel: GemmKernel) -> int:
+    return 32 * kernel.warps[0] * kernel.warps[1] * kernel.warps[2]
+
+
+def working_registers(kernel: GemmKernel) -> int:
+    """About what a thread needs to run without spills: sums, two sets of fragments, addresses."""
+    rows, columns = (kernel.tile[axis] // kernel.warps[axis] for axis in (0, 1))
+    size = kernel.operands.a.dtype.size
+    if grid := kernel.is_simt and lanes(kernel):
+        fragments = (rows // grid[0] + columns // grid[1]) * max(size, 4) // 4
+    else:
+        fragments = (rows + columns) * kernel.inst[2] * size // 128
+    return sum_registers(kernel) + 2 * fragments + 32
+
+
+def pairs_up(kernel: GemmKernel) -> bool:
+    """Whether registers are capped so that two blocks share an SM, each hiding the other's barriers."""
+    limit = register_limit(2 * threads(kernel))
+    fits = threads(kernel) <= 512 and shared_bytes(kernel) <= _PAIR_BYTES
+    return fits and working_registers(kernel) <= limit < 255
 
 
 def ring_bytes(kernel: GemmKernel) -> int:

@@ -10,7 +10,7 @@ from ..targets import Target
 from . import hopper_plan, multistage_plan
 from .case import cluster_tiles
 from .config import GemmConfig
-from .kernel import GemmKernel, Operands, joined
+from .kernel import GemmKernel, Operands, joined, register_limit
 from .problem import GemmProblem
 from .support import (
     FP8_CC,
@@ -108,6 +108,10 @@ def _wgmma(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[Object
     limit = hopper_plan.REGISTERS[c.consumers][1] - hopper_plan.SPARE_REGISTERS
     note = " (fp8 sums are promoted into a second set, unless --fast_accum)" * kernel.promotes
     yield from _registers(c, hopper_plan.sum_registers(kernel), limit, note)
+    widest = hopper_plan.widest_instruction(c.consumers)
+    if c.inst_n > widest:
+        reason = f"{_flag(c, 'inst_n')}: {c.consumers} consumers have the registers for {widest}"
+        yield Objection(Stage.REGISTERS, reason, ("inst_n",), c.inst_n)
 
 
 def _warpgroups(c: GemmConfig) -> Iterator[Objection]:
@@ -162,6 +166,7 @@ def _wgmma_shape(c: GemmConfig, kernel: GemmKernel) -> Iterator[Objection]:
 
 def _multistage(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[Objection]:
     dtype = kernel.operands.a.dtype
+    threads = multistage_plan.threads(kernel)
     needs_wgmma = "needs the cooperative or pingpong schedule (wgmma, on sm_90a)"
     for name, value in _WGMMA_ONLY.items():
         if getattr(c, name) != value:
@@ -174,8 +179,8 @@ def _multistage(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[O
     if c.copy_bytes < dtype.size:
         reason = f"{_flag(c, 'copy_bytes')} is less than one {dtype} element"
         yield Objection(Stage.TYPES, reason, ("copy_bytes",))
-    if kernel.threads > 1024:
-        reason = f"--warps {joined(kernel.warps)} are {kernel.threads} threads; a block has 1024"
+    if threads > 1024:
+        reason = f"--warps {joined(kernel.warps)} are {threads} threads; a block has 1024"
         yield Objection(Stage.SHAPE, reason, _WARPS[::-1])
     for axis, letter in enumerate("mnk"):
         step = kernel.warps[axis] * kernel.inst[axis]
@@ -190,10 +195,10 @@ def _multistage(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[O
     ring = multistage_plan.ring_bytes(kernel)
     needed = ring if ring > target.shared_bytes else multistage_plan.shared_bytes(kernel)
     yield from _shared(c, needed, target)
-    limit = multistage_plan.register_limit(kernel.threads) - multistage_plan.SPARE_REGISTERS
+    limit = register_limit(threads) - multistage_plan.SPARE_REGISTERS
     yield from _registers(c, multistage_plan.sum_registers(kernel), limit)
     per_instruction = 32 if kernel.is_simt else c.inst_m * c.inst_n * c.inst_k
-    unrolled = c.cta_m * c.cta_n * c.cta_k // (kernel.threads // 32 * per_instruction)
+    unrolled = c.cta_m * c.cta_n * c.cta_k // (threads // 32 * per_instruction)
     if unrolled > MAX_UNROLLED:
         reason = f"{_flag(c, 'cta_k')} unrolls to {unrolled:,} instructions; the limit is {MAX_UNROLLED:,}"
         yield Objection(Stage.REGISTERS, reason, ("cta_k",), unrolled)

@@ -92,6 +92,7 @@ def _depths(rows: int, size: int, stages_given: bool) -> list[int]:
 def _instruction_width(operands: Operands, slabs: int, width: int, consumers: int) -> int:
     """The widest wgmma that divides a warpgroup's tile and leaves room for promoted sums."""
     widths = [n for n in wgmma_widths(operands.a.dtype) if width % n == 0] or [8]
+    widths = [n for n in widths if n <= hopper_plan.widest_instruction(consumers)] or widths
     if operands.a.dtype in FP8 and not operands.fast_accum and consumers in hopper_plan.REGISTERS:
         room = (
             hopper_plan.REGISTERS[consumers][1] - hopper_plan.SPARE_REGISTERS - slabs * width // 2

@@ -7,6 +7,7 @@ so ragged edges cost no branches. An access of under 4 bytes uses the low bits o
 from collections.abc import Sequence
 from typing import Any
 
+import cutlass
 from cutlass import Int32, Int64, cute
 
 Words = list[Any]
@@ -84,6 +85,16 @@ def join(parts: Words, size: int) -> Words:
         for i in range(0, len(parts), 2)
     ]
     return join(pairs, 2 * size)
+
+
+def kept(value: Any) -> Any:
+    """The same integer, passed through a shuffle. ptxas then holds it in a register, where it would
+    otherwise derive it anew in every turn of a loop. All lanes must call this together.
+    """
+    if isinstance(value, Int64):
+        low, high = (Int64(cutlass.Uint32(kept(Int32(value >> shift)))) for shift in (0, 32))
+        return high << 32 | low
+    return cute.arch.shuffle_sync(Int32(value), cute.arch.lane_idx())
 
 
 def shared_base(alignment: int) -> Any:

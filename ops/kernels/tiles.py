@@ -119,6 +119,9 @@ class SharedTile(Fixed):
     def at(self, origin: Coord) -> SharedTile:
         return SharedTile(self.base, self.layout, self.swizzle, self.size, self.layout(origin))
 
+    def kept(self) -> SharedTile:
+        return SharedTile(self.base, self.layout, self.swizzle, self.size, memory.kept(self._start))
+
     def shifted(self, offset: Any) -> SharedTile:
         """The same tile in a buffer that lies `offset` bytes further on."""
         return SharedTile(self.base + offset, self.layout, self.swizzle, self.size, self._start)
@@ -150,6 +153,11 @@ class GlobalTile(Fixed):
     def at(self, origin: Coord) -> GlobalTile:
         left = (self.left[0] - origin[0], self.left[1] - origin[1])
         return GlobalTile(self.address(origin), self.strides, left)
+
+    def kept(self) -> GlobalTile:
+        return GlobalTile(
+            memory.kept(self.base), self.strides, (memory.kept(self.left[0]), self.left[1])
+        )
 
     def within(self, shape: Coord) -> GlobalTile:
         left = (cutlass.min(self.left[0], shape[0]), cutlass.min(self.left[1], shape[1]))

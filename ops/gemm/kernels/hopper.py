@@ -1,15 +1,16 @@
 """The cooperative and pingpong GEMM kernels: persistent, with TMA loads and wgmma.
 
-The last warpgroup produces: one of its warps walks the block's units of work and keeps the ring of
-stages full, running ahead into the next tile while the last one is stored. The others consume.
+The first warpgroups consume. The warp after them produces: it walks the block's units of work and
+keeps the ring of stages full, running ahead into the next tile while the last one is stored.
 
-* Cooperative: all consumers share each tile.
+* Cooperative: all consumers share each tile. Where registers allow, a finished tile waits in them,
+  converted, and is stored in the shadow of the next tile's first instructions.
 * Pingpong: consumers take whole tiles in turn. The tensor cores are handed from one to the next, so
   that one's epilogue hides under another's mainloop.
 
 A unit that covers only part of k leaves partial sums. Once a block has no more to multiply, it
-waits for the other parts of those tiles and finishes an equal share of each. All blocks are
-resident at once, and none waits before it has left all its own sums, so this cannot deadlock.
+waits for the other parts of those tiles and finishes an equal share of each. The grid is no larger
+than the GPU holds at once, and no block waits before it has left all its own sums.
 """
 
 from typing import Any
@@ -19,20 +20,21 @@ from cutlass import Int32, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...kernels import memory, record
-from .. import schedule
-from ..hopper_plan import BARRIER_BYTES, REGISTERS, SWIZZLE_ALIGN, group_tile, team
-from ..kernel import GemmArguments
-from ..schedule import Work
+from ...kernels.tiles import Fixed
+from .. import hopper_plan, schedule
+from ..hopper_plan import BARRIER_BYTES, REGISTERS, SWIZZLE_ALIGN
+from ..kernel import GemmArguments, GemmKernel
+from ..schedule import Unit, Work
 from . import split_k
-from .operands import INTEGERS, Output, output, place
+from .operands import INTEGERS, Output, Place, output, place
 from .output import OutputTile
 from .repack import readable_inputs
 from .tma_ring import Loader, Position, Ring, make_load, ring_offsets
 from .wgmma import Multiplier, drain, multiply
-from .wgmma_epilogue import GROUP, Epilogue, make_stores, staging_bytes
+from .wgmma_epilogue import GROUP, Deferred, Epilogue, Waiting, make_stores, staging_bytes
 
 # Named barriers. The first two are followed by one for each further consumer.
-_GROUP_BARRIER, _TURN_BARRIER, _TEAM_BARRIER = 1, 4, 7
+_GROUP_BARRIER, _TURN_BARRIER, _TEAM_BARRIER, _START_BARRIER = 1, 4, 7, 8
 
 
 @cute.jit
@@ -41,15 +43,14 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
     out = output(kernel, args)
     work = schedule.plan(kernel, args, INTEGERS)
     loads = (make_load(kernel, 0, a), make_load(kernel, 1, b))
+    barriers = ring_offsets(kernel)[1] + staging_bytes(kernel)
     record.launch(
         _gemm,
-        (kernel, loads, make_stores(kernel, out.d), out, work),
+        (kernel, work, loads, make_stores(kernel, out.d), out),
         kernel.name,
         blocks=work.workers * kernel.cluster_size,
-        threads=kernel.threads,
-        shared_bytes=ring_offsets(kernel)[1]
-        + staging_bytes(kernel)
-        + BARRIER_BYTES * kernel.stages,
+        threads=hopper_plan.threads(kernel),
+        shared_bytes=barriers + BARRIER_BYTES * kernel.stages,
         cluster=kernel.cluster_size,
         stream=stream,
         min_blocks_per_mp=1,
@@ -60,45 +61,36 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
 
 
 @cute.kernel
-def _gemm(kernel: cutlass.Constexpr, loads: Any, stores: Any, out: Output, work: Work) -> None:
+def _gemm(kernel: cutlass.Constexpr, work: Work, loads: Any, stores: Any, out: Output) -> None:
     warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
-    block = cutlass.Uint32(cute.arch.block_idx()[0])
-    worker, rank = Int32(block // kernel.cluster_size), Int32(block % kernel.cluster_size)
     # The shuffle keeps the address in a register; else it is derived anew in every k-tile.
     base = cute.arch.make_warp_uniform(memory.shared_base(SWIZZLE_ALIGN))
     buffers = base + ring_offsets(kernel)[1]
-    ring = Ring(kernel, base, buffers + staging_bytes(kernel))
+    ring, block = Ring(kernel, base, buffers + staging_bytes(kernel)), _Block(kernel, work)
     producer = 4 * kernel.consumers
 
+    # Three warps set up at once: in a 6 us kernel, this is a tenth of the time.
     if warp == producer:
         _prefetch(loads)
-        ring.initialise(cute.arch.lane_idx())
-    elif warp == 0:
+    elif warp == 1:
+        ring.initialise()
+    elif warp == 2:
         _prefetch(stores)
     if cutlass.const_expr(kernel.cluster_size > 1):
         cute.arch.cluster_arrive_relaxed()
-        cute.arch.cluster_wait()
-    else:
-        cute.arch.sync_threads()
-    if cutlass.const_expr(kernel.pdl):
-        cute.arch.griddepcontrol_launch_dependents()
-        cute.arch.griddepcontrol_wait()
 
     if warp >= producer:
-        if cutlass.const_expr(kernel.consumers > 1):
+        if cutlass.const_expr(hopper_plan.moves_registers(kernel)):
             cute.arch.setmaxregister_decrease(REGISTERS[kernel.consumers][0])
         if warp == producer:
-            _produce(kernel, Loader(kernel, ring, loads, rank), work, worker, rank)
+            _produce(block, Loader(kernel, ring, loads, block.rank))
+        else:
+            block.await_start()
     else:
-        if cutlass.const_expr(kernel.consumers > 1):
+        block.await_start()
+        if cutlass.const_expr(hopper_plan.moves_registers(kernel)):
             cute.arch.setmaxregister_increase(REGISTERS[kernel.consumers][1])
-        group = warp >> 2 if cutlass.const_expr(kernel.consumers > 1) else 0
-        corner = _corner(kernel, group)
-        epilogue = Epilogue(kernel, out, stores, buffers, group, corner, _GROUP_BARRIER + group)
-        _consume(kernel, Multiplier(kernel, ring, corner), epilogue, work, worker, rank, group)
-        if cutlass.const_expr(kernel.split in ("serial", "stream")):
-            _add_up(kernel, out, work, worker, rank, group)
-        epilogue.await_reads(0)
+        _Consumer(block, ring, out, stores, buffers, warp).run()
 
 
 def _prefetch(descriptors: Any) -> None:
@@ -106,113 +98,149 @@ def _prefetch(descriptors: Any) -> None:
         cpasync.prefetch_descriptor(descriptor.atom)
 
 
-def _corner(kernel: Any, group: Any) -> tuple[Any, Any]:
-    (along_m, along_n), (rows, columns) = team(kernel), group_tile(kernel)
-    return (group * rows if along_m > 1 else 0), (group * columns if along_n > 1 else 0)
+class _Block(Fixed):
+    """This block's place in its cluster, and its units of work. It has at least one."""
+
+    def __init__(self, kernel: GemmKernel, work: Work) -> None:
+        self.kernel, self.work = kernel, work
+        number, size = cutlass.Uint32(cute.arch.block_idx()[0]), kernel.cluster_size
+        self.worker, self.rank = Int32(number // size), Int32(number % size)
+
+    def unit_count(self) -> Any:
+        return schedule.unit_count(self.kernel.split, self.work, self.worker, INTEGERS)
+
+    def unit(self, index: Any) -> Unit:
+        return schedule.unit_at(self.kernel.split, self.work, self.worker, index, INTEGERS)
+
+    def place(self, unit: Unit) -> Place:
+        return place(self.kernel, self.work, unit.tile, self.rank)
+
+    def await_start(self) -> None:
+        """By every warp, once: until the barriers exist and global memory may be touched."""
+        if self.kernel.cluster_size > 1:
+            cute.arch.cluster_wait()
+        else:
+            threads = hopper_plan.threads(self.kernel)
+            cute.arch.barrier(barrier_id=_START_BARRIER, number_of_threads=threads)
+        if self.kernel.pdl:
+            cute.arch.griddepcontrol_launch_dependents()
+            cute.arch.griddepcontrol_wait()
 
 
 @cute.jit
-def _produce(kernel: cutlass.Constexpr, loader: Loader, work: Work, worker: Any, rank: Any) -> None:
+def _produce(block: _Block, loader: Loader) -> None:
     ring, at = loader.ring, Position(Int32(0), Int32(0))
-    for index in cutlass.range(schedule.unit_count(kernel.split, work, worker, INTEGERS), unroll=1):
-        unit = schedule.unit_at(kernel.split, work, worker, index, INTEGERS)
-        where = place(kernel, work, unit.tile, rank)
+    for index in cutlass.range(block.unit_count(), unroll=1):
+        unit = block.unit(index)
+        where = block.place(unit)
+        if index == 0:
+            memory.emit("// the first tile is worked out before the wait", [], list(where))
+            block.await_start()
         for k_tile in cutlass.range(unit.k_first, unit.k_first + unit.k_count, unroll=1):
             loader.fill(at, where, k_tile)
             at = ring.next(at)
-    if cutlass.const_expr(kernel.cluster_size > 1):
+    if cutlass.const_expr(block.kernel.cluster_size > 1):
         # Neighbours signal this block's barriers, so it must outlive their last release.
-        for _ in cutlass.range(kernel.stages, unroll=1):
+        for _ in cutlass.range(block.kernel.stages, unroll=1):
             ring.await_empty(at)
             at = ring.next(at)
 
 
-@cute.jit
-def _consume(
-    kernel: cutlass.Constexpr,
-    mma: Multiplier,
-    epilogue: Epilogue,
-    work: Work,
-    worker: Any,
-    rank: Any,
-    group: Any,
-) -> None:
-    at = Position(Int32(0), Int32(0))
-    count = schedule.unit_count(kernel.split, work, worker, INTEGERS)
-    pingpong = kernel.schedule == "pingpong"
-    for index in cutlass.range(count, unroll=1):
-        unit = schedule.unit_at(kernel.split, work, worker, index, INTEGERS)
-        if _owns(kernel, group, index):
-            where = place(kernel, work, unit.tile, rank)
-            if cutlass.const_expr(pingpong):  # noqa: SIM102
-                if index > 0:
-                    cute.arch.barrier(barrier_id=_TURN_BARRIER + group, number_of_threads=2 * GROUP)
-            at, held = multiply(mma, at, unit.k_count)
-            if cutlass.const_expr(pingpong):  # noqa: SIM102
-                if index + 1 < count:
-                    turn = _TURN_BARRIER + (group + 1) % kernel.consumers
-                    cute.arch.barrier_arrive(barrier_id=turn, number_of_threads=2 * GROUP)
-            drain(mma, held)
-            _deliver(kernel, mma, epilogue, unit, where, rank, group)
+class _Consumer(Fixed):
+    """One warpgroup. Its team is the warpgroups that share a tile with it."""
+
+    def __init__(
+        self, block: _Block, ring: Ring, out: Output, stores: Any, buffers: Any, warp: Any
+    ) -> None:
+        self.block, self.kernel, self.out = block, block.kernel, out
+        self.group = group = warp >> 2 if self.kernel.consumers > 1 else 0
+        team, share = hopper_plan.team(self.kernel), hopper_plan.group_tile(self.kernel)
+        corner = (group * share[0] if team[0] > 1 else 0, group * share[1] if team[1] > 1 else 0)
+        self.mma = Multiplier(self.kernel, ring, corner)
+        barrier = _GROUP_BARRIER + group
+        self.epilogue = Epilogue(self.kernel, out, stores, buffers, group, corner, barrier)
+        self.pingpong = self.kernel.schedule == "pingpong"
+        self.defers = hopper_plan.deferred_registers(self.kernel) > 0
+        self.team_threads = GROUP * self.kernel.warps[1]
+        self.team_thread = cute.arch.thread_idx()[0] % self.team_threads
+        self.team_barrier = _TEAM_BARRIER if self.kernel.warps[1] > 1 else barrier
+
+    @cute.jit
+    def run(self) -> None:
+        count, at = self.block.unit_count(), Position(Int32(0), Int32(0))
+        waiting = self.epilogue.nothing_waiting(self.defers)
+        for index in cutlass.range(count, unroll=1):
+            unit = self.block.unit(index)
+            if cutlass.const_expr(not self.pingpong):
+                at, waiting = self._work_on(unit, index, count, at, waiting)
+            elif self._owns(index):
+                at, waiting = self._work_on(unit, index, count, at, waiting)
+            else:
+                at = self.mma.ring.skip(at, unit.k_count)
+        if cutlass.const_expr(self.kernel.split in ("serial", "stream")):
+            self._add_up(count)
+        self.epilogue.await_reads(0)
+
+    def _owns(self, index: Any) -> Any:
+        if not self.pingpong:
+            return True
+        return Int32(cutlass.Uint32(index) % self.kernel.consumers) == self.group
+
+    @cute.jit
+    def _work_on(
+        self, unit: Unit, index: Any, count: Any, at: Position, waiting: Waiting
+    ) -> tuple[Position, Waiting]:
+        where = self.block.place(unit)
+        if cutlass.const_expr(self.pingpong):  # noqa: SIM102
+            if index > 0:
+                turn = _TURN_BARRIER + self.group
+                cute.arch.barrier(barrier_id=turn, number_of_threads=2 * GROUP)
+        at, held = multiply(self.mma, at, unit.k_count, Deferred(self.epilogue, waiting))
+        if cutlass.const_expr(self.pingpong):  # noqa: SIM102
+            if index + 1 < count:
+                following = _TURN_BARRIER + (self.group + 1) % self.kernel.consumers
+                cute.arch.barrier_arrive(barrier_id=following, number_of_threads=2 * GROUP)
+        drain(self.mma, held)
+        if cutlass.const_expr(not self.kernel.split):
+            waiting = self._store(where, index, count, waiting)
+        elif cutlass.const_expr(self.kernel.split != "stream"):
+            self._leave_partials(unit, where)
+        elif unit.parts == 1:
+            waiting = self._store(where, index, count, waiting)
         else:
-            at = mma.ring.skip(at, unit.k_count)
+            self._leave_partials(unit, where)
+            waiting = self.epilogue.nothing_waiting(self.defers)
+        return at, waiting
 
+    @cute.jit
+    def _store(self, where: Place, index: Any, count: Any, waiting: Waiting) -> Waiting:
+        if cutlass.const_expr(self.defers):
+            pieces = self.epilogue.convert(self.mma)
+            hidden = (index + 1 < count) & (self.block.unit(index + 1).k_count >= len(pieces))
+            waiting = Waiting(pieces, where, INTEGERS.select(hidden, len(pieces), 0))
+            if waiting.due == 0:
+                Deferred(self.epilogue, waiting).flush()
+        else:
+            self.epilogue.store(self.mma, where)
+        return waiting
 
-def _owns(kernel: Any, group: Any, index: Any) -> Any:
-    if kernel.schedule != "pingpong":
-        return True
-    return Int32(cutlass.Uint32(index) % kernel.consumers) == group
+    def _leave_partials(self, unit: Unit, where: Place) -> None:
+        slots = split_k.Slots(self.kernel, self.out, unit, self.block.rank)
+        self.epilogue.leave_partials(self.mma, where, slots)
+        if self.kernel.split != "parallel":
+            self._sync_team()
+            split_k.announce(slots, self.team_thread)
 
+    def _sync_team(self) -> None:
+        cute.arch.barrier(barrier_id=self.team_barrier, number_of_threads=self.team_threads)
 
-@cute.jit
-def _deliver(
-    kernel: cutlass.Constexpr,
-    mma: Multiplier,
-    epilogue: Epilogue,
-    unit: schedule.Unit,
-    where: Any,
-    rank: Any,
-    group: Any,
-) -> None:
-    if cutlass.const_expr(not kernel.split):
-        epilogue.store(mma, where)
-    elif cutlass.const_expr(kernel.split != "stream"):
-        _leave_partials(kernel, mma, epilogue, unit, where, rank, group)
-    elif unit.parts == 1:
-        epilogue.store(mma, where)
-    else:
-        _leave_partials(kernel, mma, epilogue, unit, where, rank, group)
-
-
-def _leave_partials(
-    kernel: Any, mma: Multiplier, epilogue: Epilogue, unit: Any, where: Any, rank: Any, group: Any
-) -> None:
-    slots = split_k.Slots(kernel, epilogue.out, unit, rank)
-    epilogue.leave_partials(mma, where, slots)
-    if kernel.split != "parallel":
-        _sync_team(kernel, group)
-        split_k.announce(slots, _team_thread(kernel))
-
-
-def _team_thread(kernel: Any) -> Any:
-    return cute.arch.thread_idx()[0] % (GROUP * kernel.warps[1])
-
-
-def _sync_team(kernel: Any, group: Any) -> None:
-    barrier = _TEAM_BARRIER if kernel.warps[1] > 1 else _GROUP_BARRIER + group
-    cute.arch.barrier(barrier_id=barrier, number_of_threads=GROUP * kernel.warps[1])
-
-
-@cute.jit
-def _add_up(
-    kernel: cutlass.Constexpr, out: Output, work: Work, worker: Any, rank: Any, group: Any
-) -> None:
-    thread = _team_thread(kernel)
-    for index in cutlass.range(schedule.unit_count(kernel.split, work, worker, INTEGERS), unroll=1):
-        unit = schedule.unit_at(kernel.split, work, worker, index, INTEGERS)
-        if (unit.parts > 1) & _owns(kernel, group, index):
-            slots = split_k.Slots(kernel, out, unit, rank)
-            tile = OutputTile.of(kernel, out, place(kernel, work, unit.tile, rank))
-            split_k.await_parts(slots, thread)
-            _sync_team(kernel, group)
-            split_k.add_up_share(slots, tile, thread, GROUP * kernel.warps[1])
+    @cute.jit
+    def _add_up(self, count: Any) -> None:
+        for index in cutlass.range(count, unroll=1):
+            unit = self.block.unit(index)
+            if (unit.parts > 1) & self._owns(index):
+                slots = split_k.Slots(self.kernel, self.out, unit, self.block.rank)
+                tile = OutputTile.of(self.kernel, self.out, self.block.place(unit))
+                split_k.await_parts(slots, self.team_thread)
+                self._sync_team()
+                split_k.add_up_share(slots, tile, self.team_thread, self.team_threads)

@@ -18,7 +18,7 @@ from ...kernels.tiles import Coord, Fixed, GlobalTile, Partition, SharedTile, al
 from ...swizzle import BANK_ROW_BYTES
 from .. import schedule
 from ..kernel import GemmArguments, GemmKernel
-from ..multistage_plan import stage
+from ..multistage_plan import pairs_up, stage, threads
 from ..schedule import Unit, Work
 from . import split_k
 from .multistage_epilogue import Exchange, exchange_bytes
@@ -41,13 +41,18 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
         (kernel, inputs, out, work),
         kernel.name,
         blocks=work.workers,
-        threads=kernel.threads,
+        threads=threads(kernel),
         shared_bytes=max(ring, kernel.warps[2] * exchange_bytes(kernel)),
         stream=stream,
         use_pdl=kernel.pdl,
+        **_occupancy(kernel),
     )
     if cutlass.const_expr(kernel.split == "parallel"):
         split_k.launch_reduction(kernel, out, work, stream)
+
+
+def _occupancy(kernel: GemmKernel) -> dict[str, int]:
+    return {"min_blocks_per_mp": 2, "preferred_smem_carveout": 100} if pairs_up(kernel) else {}
 
 
 def _stage_layout(kernel: GemmKernel, side: int) -> Any:
@@ -76,9 +81,9 @@ class _Copier(Fixed):
     ) -> None:
         plan, inner = stage(kernel, side), kernel.input(side).inner
         self.size, self.depth = plan.copy_bytes, kernel.tile[2]
-        most = kernel.threads if inner == plan.inner else _TRANSPOSING_LANES
+        most = threads(kernel) if inner == plan.inner else _TRANSPOSING_LANES
         self.access = Partition.dealt(
-            plan.shape, inner, self.size // tile.size, kernel.threads, most
+            plan.shape, inner, self.size // tile.size, threads(kernel), most
         )
         self.access.note(
             f"copy {'AB'[side]}", "cp.async" if self.size >= 4 else "ld.global", self.size, tile
@@ -86,7 +91,7 @@ class _Copier(Fixed):
         self.origin = self.access.origin(thread)
         rows = kernel.tile[side]
         panel = GlobalTile.of(matrix, (where[side] * rows, 0), where.batch, (rows, matrix.shape[1]))
-        self.source, self.target = panel.at(self.origin), tile.at(self.origin)
+        self.source, self.target = panel.at(self.origin).kept(), tile.at(self.origin).kept()
 
     def copy(self, offset: Any, k_tile: Any, live: Any, ragged: bool) -> None:
         """Rows past the matrix are left as they are: they reach only outputs that are not stored."""
@@ -172,12 +177,12 @@ def _gemm(kernel: cutlass.Constexpr, inputs: Any, out: Output, work: Work) -> No
     mma = pipeline.mma
     Exchange(kernel, base, tile, slots, thread).deliver(mma.partition, mma.runs, mma.values(sums))
     if cutlass.const_expr(kernel.split == "serial"):
-        _add_up_if_last(slots, tile, base, thread, kernel.threads)
+        _add_up_if_last(slots, tile, base, thread, threads(kernel))
 
 
 @cute.jit
 def _add_up_if_last(
-    slots: split_k.Slots, tile: OutputTile, base: Any, thread: Any, threads: cutlass.Constexpr
+    slots: split_k.Slots, tile: OutputTile, base: Any, thread: Any, block: cutlass.Constexpr
 ) -> None:
     """The part that ends last finishes the tile. No block waits, so any number of them may run."""
     last = slots.unit.parts - 1
@@ -186,4 +191,4 @@ def _add_up_if_last(
         memory.store(base, [slots.count(last, "acq_rel")], 4)
     cute.arch.sync_threads()
     if memory.load(base, 4)[0] == last:
-        split_k.add_up(slots, tile, thread, slots.runs, threads, 2, 4)
+        split_k.add_up(slots, tile, thread, slots.runs, block, 2, 4)

@@ -11,7 +11,7 @@ from ...kernels.convert import pack, unpack
 from ...kernels.tiles import Fixed, Partition, SharedTile, along, plus
 from ...swizzle import Swizzle
 from ..kernel import GemmKernel
-from ..multistage_plan import exchange
+from ..multistage_plan import exchange, threads
 from .output import OutputTile
 from .split_k import RUN, Slots
 
@@ -65,7 +65,7 @@ class Exchange(Fixed):
     @cute.jit
     def _drain(self, first: cutlass.Constexpr) -> None:
         vectors = self.lines * self.kernel.tile[self.inner] // self.vector
-        for number in cutlass.range(self.thread, vectors, self.kernel.threads, unroll=2):
+        for number in cutlass.range(self.thread, vectors, threads(self.kernel), unroll=2):
             self._finish(cutlass.Uint32(number), first)
 
     def _finish(self, number: Any, first: int) -> None:

@@ -13,6 +13,16 @@ from ..kernel import GemmKernel, Operand
 from .operands import Output, Place
 
 
+def scaled(kernel: GemmKernel, out: Output, sums: Sequence[Any], c: Sequence[Any]) -> list[Any]:
+    scalar = NUMERIC[kernel.operands.scale_type]
+    values = [out.alpha * scalar(value) for value in sums]
+    if not c:
+        return values
+    if kernel.operands.scale_type.is_integer:
+        return [v + out.beta * x for v, x in zip(values, c, strict=True)]
+    return [cute.math.fma(out.beta, scalar(x), v) for v, x in zip(values, c, strict=True)]
+
+
 class OutputTile(Fixed):
     """C and D from some corner on. A run is a few neighbouring elements along one axis."""
 
@@ -49,19 +59,10 @@ class OutputTile(Fixed):
             values += unpack(words, c.dtype, vector)
         return values
 
-    def scaled(self, sums: Sequence[Any], c: Sequence[Any]) -> list[Any]:
-        scalar = NUMERIC[self.kernel.operands.scale_type]
-        values = [self.out.alpha * scalar(value) for value in sums]
-        if not c:
-            return values
-        if self.kernel.operands.scale_type.is_integer:
-            return [v + self.out.beta * x for v, x in zip(values, c, strict=True)]
-        return [cute.math.fma(self.out.beta, scalar(x), v) for v, x in zip(values, c, strict=True)]
-
     def finish(self, sums: Sequence[Any]) -> None:
         """Scale and store the run that starts at this corner and lies along D's lines."""
         d = self.kernel.operands.d
-        values = self.scaled(sums, self.read_c((0, 0), d.inner, len(sums)))
+        values = scaled(self.kernel, self.out, sums, self.read_c((0, 0), d.inner, len(sums)))
         vector = self._vector(d, d.inner, len(sums))
         for first in range(0, len(sums), vector):
             at = along(d.inner, first, 0)

@@ -16,7 +16,7 @@ class _Runs(Fixed):
     """Reads a thread's runs of A or B at one k."""
 
     def __init__(self, access: Partition, tile: SharedTile, size: int, thread: Any) -> None:
-        self.steps, self.size, self.tile = access.steps, size, tile.at(access.origin(thread))
+        self.steps, self.size, self.tile = access.steps, size, tile.at(access.origin(thread)).kept()
 
     def read(self, offset: Any, k: int) -> memory.Words:
         tile = self.tile.shifted(offset)

@@ -93,13 +93,13 @@ class Ring(Fixed):
         pointer = shared_pointer(element, self.addresses[side], stage_swizzle(self.kernel, side))
         return cute.make_tensor(pointer, stage_layout(self.kernel, side, rows))
 
-    @cute.jit
-    def initialise(self, lane: Any) -> None:
+    def initialise(self) -> None:
         """By one warp."""
         readers = 4 * self.kernel.warps[1] * self.kernel.cluster_size
-        for stage in cutlass.range(lane, self.kernel.stages, 32, unroll=1):
-            cute.arch.mbarrier_init(self.full + stage, 1)
-            cute.arch.mbarrier_init(self.empty + stage, readers)
+        with cute.arch.elect_one():
+            for stage in range(self.kernel.stages):
+                cute.arch.mbarrier_init(self.full + stage, 1)
+                cute.arch.mbarrier_init(self.empty + stage, readers)
         cute.arch.mbarrier_init_fence()
 
     def next(self, at: Position) -> Position:

@@ -8,7 +8,7 @@ fp8) that the DSL has no public atom for.
 import math
 from typing import Any
 
-from cutlass import Float64, Int32, Int64
+from cutlass import Float32, Float64, Int32, Int64
 
 from ...dtypes import F16, F32, F64
 from ...kernels import memory
@@ -56,7 +56,7 @@ class _Fragments(Fixed):
         self.access = Partition(plan.shape, [*lanes, *warps], matrices)
         instruction = "ldmatrix" if self.matrices else "ld.shared"
         self.access.note(f"read s{'AB'[side]}", instruction, self.size, tile)
-        self.tile = tile.at(self.access.origin(thread))
+        self.tile = tile.at(self.access.origin(thread)).kept()
 
     def read(self, offset: Any, k: int) -> memory.Words:
         tile = self.tile.shifted(offset)
@@ -130,7 +130,7 @@ class WarpMma(Fixed):
         outputs = [self.register] * len(sums)
         if not self.kernel.promotes:
             return memory.emit(code, outputs, [*inputs, *sums])
-        short = memory.emit(code, outputs, [*inputs, *[Int32(0)] * len(sums)])
+        short = memory.emit(code, outputs, [*inputs, *[Float32(0)] * len(sums)])
         pairs = zip(unpack(sums, F32, len(sums)), unpack(short, F32, len(sums)), strict=True)
         return pack([total + part for total, part in pairs], F32)
 

@@ -113,10 +113,11 @@ class Multiplier(Fixed):
 
 
 @cute.jit
-def multiply(mma: Multiplier, at: Position, k_tiles: Any) -> tuple[Position, Any]:
+def multiply(mma: Multiplier, at: Position, k_tiles: Any, meanwhile: Any) -> tuple[Position, Any]:
     """Issue a unit's k-tiles. Returns the next position, and the stage that `drain` must release.
 
     One k-tile stays in flight while the next is issued, so the tensor cores never run dry.
+    `meanwhile.step(k_tile)` runs in their shadow.
     """
     ring, held = mma.ring, Int32(0)
     if cutlass.const_expr(mma.kernel.promotes):
@@ -129,6 +130,7 @@ def multiply(mma: Multiplier, at: Position, k_tiles: Any) -> tuple[Position, Any
             mma.start(at.stage, k_tile > 0)
             warpgroup.wait_group(1)
             ring.release(held, k_tile > 0)
+        meanwhile.step(k_tile)
         held, at = at.stage, ring.next(at)
     return at, held
 

@@ -9,7 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import cute
+from cutlass import Int32, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...arith import ceil_div, round_up
@@ -21,7 +21,7 @@ from ..hopper_plan import SWIZZLE_ALIGN, group_tile, staging, stores_tiles
 from ..kernel import GemmKernel
 from ..support import WGMMA_M
 from .operands import Output, Place
-from .output import OutputTile
+from .output import OutputTile, scaled
 from .split_k import Slots
 from .tma_ring import hardware_swizzle, shared_pointer
 from .wgmma import Multiplier
@@ -34,6 +34,14 @@ class _Piece(NamedTuple):
     slab: int
     column: int
     width: int
+
+
+class Waiting(NamedTuple):
+    """A converted tile in registers, of which `due` pieces are still to be stored."""
+
+    pieces: list[memory.Words]
+    place: Place
+    due: Any
 
 
 def _pieces(kernel: GemmKernel) -> list[_Piece]:
@@ -113,6 +121,7 @@ class Epilogue(Fixed):
         self.leads = cute.arch.make_warp_uniform(cute.arch.warp_idx()) % 4 == 0
         self.origin = Partition((WGMMA_M, 8), _FRAGMENT, []).origin(self.thread)
         o = kernel.operands
+        self.by_matrices = o.d.dtype.size == 2 and self.plan.rows == WGMMA_M
         self.prescales = not o.c and o.accum == o.scale_type
 
     def sync(self) -> None:
@@ -128,34 +137,62 @@ class Epilogue(Fixed):
     @cute.jit
     def _prescale(self, mma: Multiplier) -> None:
         if self.out.alpha != 1:
+            memory.emit("// keeps this a branch, not a select for each sum", [], [])
             mma.scale(self.out.alpha)
 
     def store(self, mma: Multiplier, place: Place) -> None:
-        tile = OutputTile.of(self.kernel, self.out, place).at(self.corner)
-        mine = tile.at(self.origin)
+        mine = OutputTile.of(self.kernel, self.out, place).at(self.corner).at(self.origin)
         c = self._read_c(mine, self.pieces[0])
         if self.prescales:
             self._prescale(mma)
-        self.await_reads(0)
-        self.sync()
         for index, piece in enumerate(self.pieces):
-            values = [
-                v for i in range(0, piece.width, 8) for v in mma.block(piece.slab, piece.column + i)
+            values = self._values(mma, piece, c)
+            c = [
+                x
+                for following in self.pieces[index + 1 :][:1]
+                for x in self._read_c(mine, following)
             ]
-            values = values if self.prescales else mine.scaled(values, c)
-            more = index + 1 < len(self.pieces)
-            c = self._read_c(mine, self.pieces[index + 1]) if more else []
-            buffer = self._buffer(index, piece.width)
-            self._stage(values, buffer, piece.width)
-            if self.stores:
-                cute.arch.fence_proxy("async.shared", space="cta")
-            if more and index + 1 >= self.plan.buffers:
-                self.await_reads(self.plan.buffers - 2)
+            self.write_piece(index, self._packed(values), place)
+
+    def nothing_waiting(self, defers: bool) -> Waiting:
+        pieces = [[Int32(0) for _ in range(piece.width // 4)] for piece in self.pieces if defers]
+        return Waiting(pieces, Place(Int32(0), Int32(0), Int32(0)), Int32(0))
+
+    def convert(self, mma: Multiplier) -> list[memory.Words]:
+        """Each piece in D's type, for a kernel that reads no C."""
+        if self.prescales:
+            self._prescale(mma)
+        return [self._packed(self._values(mma, piece, [])) for piece in self.pieces]
+
+    def write_piece(self, index: int, words: memory.Words, place: Place) -> None:
+        piece = self.pieces[index]
+        if index == 0:
+            self.await_reads(0)
             self.sync()
-            if self.stores:
-                self._send(buffer, piece, place)
-            else:
-                self._carry(buffer, piece, tile)
+        buffer = self._buffer(index, piece.width)
+        self._stage(words, buffer, piece.width)
+        if self.stores:
+            cute.arch.fence_proxy("async.shared", space="cta")
+        if self.plan.buffers <= index + 1 < len(self.pieces):
+            self.await_reads(self.plan.buffers - 2)
+        self.sync()
+        if self.stores:
+            self._send(buffer, piece, place)
+        else:
+            self._carry(buffer, piece, OutputTile.of(self.kernel, self.out, place).at(self.corner))
+
+    def _values(self, mma: Multiplier, piece: _Piece, c: list[Any]) -> list[Any]:
+        columns = range(piece.column, piece.column + piece.width, 8)
+        sums = [value for column in columns for value in mma.block(piece.slab, column)]
+        return sums if self.prescales else scaled(self.kernel, self.out, sums, c)
+
+    def _packed(self, values: list[Any]) -> memory.Words:
+        """Each of a thread's stores to shared memory starts a new word."""
+        d = self.kernel.operands.d
+        run = 2 if self.by_matrices else 1 + d.inner
+        return [
+            word for i in range(0, len(values), run) for word in pack(values[i : i + run], d.dtype)
+        ]
 
     def leave_partials(self, mma: Multiplier, place: Place, slots: Slots) -> None:
         origin = plus(self.corner, self.origin)
@@ -183,13 +220,13 @@ class Epilogue(Fixed):
         base = self.base + index % self.plan.buffers * _buffer_bytes(self.kernel)
         return SharedTile(base, layout, swizzle, size)
 
-    def _stage(self, values: list[Any], buffer: SharedTile, width: int) -> None:
+    def _stage(self, words: memory.Words, buffer: SharedTile, width: int) -> None:
         d, rows = self.kernel.operands.d, self.plan.rows
-        if d.dtype.size == 2 and rows == WGMMA_M:
+        if self.by_matrices:
             lanes = [Mode(8, 1 - d.inner, 1), Mode(2, 0, 8), Mode(2, 1, 8), Mode(4, 0, 16)]
             access = Partition((rows, width), lanes, [Mode(ceil_div(width, 16), 1, 16)])
             access.note(f"write sD, {width} wide", "stmatrix", 16, buffer)
-            mine, words = buffer.at(access.origin(self.thread)), pack(values, d.dtype)
+            mine = buffer.at(access.origin(self.thread))
             for i, step in enumerate(access.steps):
                 memory.store_matrices(mine.address(step), words[4 * i : 4 * i + 4], d.inner == 0)
             return
@@ -197,11 +234,10 @@ class Epilogue(Fixed):
         steps = [Mode(2 // run, 1, 1), Mode(2, 0, 8), Mode(width // 8, 1, 8)]
         access = Partition((WGMMA_M, width), _FRAGMENT, steps)
         access.note(f"write sD, {width} wide", "st.shared", run * d.dtype.size, buffer)
-        mine = buffer.at(self.origin)
+        mine, each = buffer.at(self.origin), len(words) // len(access.steps)
         for i, step in enumerate(access.steps):
             where = self.origin[0] + step[0] < rows if rows < WGMMA_M else None
-            words = pack(values[run * i : run * (i + 1)], d.dtype)
-            memory.store(mine.address(step), words, run * d.dtype.size, where)
+            memory.store(mine.address(step), words[each * i :][:each], run * d.dtype.size, where)
 
     @cute.jit
     def _send(self, buffer: SharedTile, piece: cutlass.Constexpr, place: Place) -> None:
@@ -243,3 +279,22 @@ class Epilogue(Fixed):
         ]
         for step, words in zip(access.steps, loaded, strict=True):
             memory.store(target.address(step), words, size, target.holds(step))
+
+
+class Deferred(Fixed):
+    """Stores a waiting tile: a piece with each k-tile of the next one, or all at once."""
+
+    def __init__(self, epilogue: Epilogue, waiting: Waiting) -> None:
+        self.epilogue, (self.pieces, self.place, self.due) = epilogue, waiting
+
+    @cute.jit
+    def step(self, k_tile: Any) -> None:
+        if cutlass.const_expr(bool(self.pieces)):  # noqa: SIM102
+            if k_tile < self.due:
+                for index in cutlass.range_constexpr(len(self.pieces)):
+                    if k_tile == index:
+                        self.epilogue.write_piece(index, self.pieces[index], self.place)
+
+    def flush(self) -> None:
+        for index, words in enumerate(self.pieces):
+            self.epilogue.write_piece(index, words, self.place)

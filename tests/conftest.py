@@ -1,0 +1,74 @@
+import csv
+import io
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from tileprof.cli.main import execute
+from tileprof.ops.errors import MachineError
+from tileprof.profiles import device
+from tileprof.profiles.runner import Runner
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("quick")
+
+PRETEND_GPU = device.Device(
+    "Pretend H100", 90, 132, 2**18, 232448, 2**32, 1980, 2619, 3352, "13", ""
+)
+
+
+def pytest_collection_modifyitems(items):
+    try:
+        gpu = device.find_device()
+        reason = "" if gpu.arch == "sm_90a" else f"these tests need a Hopper GPU, not {gpu.name}"
+    except MachineError:
+        reason = "there is no GPU"
+    for item in items:
+        if reason and item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def cache_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def no_gpu(request, monkeypatch, cache_dir):
+    """Other tests than the GPU's see no driver and their own cache, on any machine."""
+
+    def missing():
+        raise MachineError("this machine has no NVIDIA driver")
+
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("TILEPROF_CACHE_DIR", str(cache_dir))
+        monkeypatch.setattr(device, "has_driver", lambda: False)
+        monkeypatch.setattr(device, "find_device", missing)
+
+
+@pytest.fixture
+def pretend_gpu(no_gpu, monkeypatch):
+    """The whole path runs, with the child process computing on the CPU in place of the kernel."""
+    monkeypatch.setattr(device, "has_driver", lambda: True)
+    monkeypatch.setattr(device, "find_device", lambda: PRETEND_GPU)
+    monkeypatch.setattr(Runner, "bench_module", "faulty_bench")
+
+
+class Run(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return list(csv.DictReader(io.StringIO(self.out)))
+
+
+@pytest.fixture
+def tileprof(capsys):
+    def run(line, *more):
+        code = execute([*line.split(), *map(str, more)])
+        return Run(code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,73 @@
+"""Real kernels, compiled with no GPU."""
+
+import pytest
+
+from support import accepted, case, draw_multistage, draw_transpose, draw_wgmma
+from tileprof.ops.gemm import hopper_plan, multistage_plan
+from tileprof.ops.targets import TARGETS, known_cards
+from tileprof.profiles.builder import Builder
+from tileprof.profiles.cache import Cache
+
+DRAWN = (
+    accepted(draw_wgmma, 8, 0) + accepted(draw_multistage, 8, 0) + accepted(draw_transpose, 4, 0)
+)
+FIRST_EXAMPLES = [
+    "gemm m=4096 n=4096 k=4096 A=bf16:row B=bf16:column",
+    "gemm m=4096 n=4096 k=4096 cta_m=256 cta_n=128 cta_k=32 stages=3",
+    "transpose m=2048 n=4096 dtype=f32",
+]
+
+
+def built(folder, arch, kernels):
+    cache = Cache(folder)
+    builder = Builder(cache, arch, None, 300)
+    try:
+        futures = [builder.submit(kernel) for kernel in kernels]
+        assert [future.result().failure for future in futures] == [""] * len(kernels)
+    finally:
+        builder.close()
+    return [cache.load(kernel, arch) for kernel in kernels]
+
+
+def planned_bytes(kernel):
+    if hasattr(kernel, "shared_bytes"):
+        return kernel.shared_bytes
+    return (hopper_plan if kernel.is_wgmma else multistage_plan).shared_bytes(kernel)
+
+
+def test_what_the_rules_accept_compiles_in_the_shared_memory_that_they_count(cache_dir):
+    kernels = [case(line).kernel for line in DRAWN]
+    records = [artifact.record for artifact in built(cache_dir, "sm_90a", kernels)]
+    assert [record["shared_bytes"] for record in records] == list(map(planned_bytes, kernels))
+    assert all(record["layouts"] for record in records)
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_the_first_examples_build_for_every_target_without_spills(cache_dir, arch):
+    kernels = [case(line, known_cards(TARGETS[arch])[0]).kernel for line in FIRST_EXAMPLES]
+    artifacts = built(cache_dir, arch, kernels)
+    for artifact in artifacts:
+        assert f".target {arch}" in artifact.ptx
+        assert artifact.record["shared_bytes"] <= TARGETS[arch].shared_bytes
+        assert artifact.record["spill_bytes"] == 0
+    assert ("wgmma.mma_async" if arch == "sm_90a" else "mma.sync") in artifacts[0].ptx
+
+
+def test_flags_reach_the_code(cache_dir):
+    lines = {
+        "schedule=pingpong cta_m=64 cta_n=72 cluster_n=2 swap_ab=0": (
+            "m64n72k16",
+            "multicast::cluster",
+            "stmatrix",
+            "cp.async.bulk.tensor.3d.global.shared",
+        ),
+        "inst_m=16 inst_k=8 accum=f16 copy_bytes=8 cta_m=32 cta_n=32 use_pdl=1": (
+            "m16n8k8.row.col.f16",
+            "cp.async.ca",
+            "ldmatrix",
+            "griddepcontrol.wait",
+        ),
+    }
+    artifacts = built(cache_dir, "sm_90a", [case(f"gemm {line}").kernel for line in lines])
+    for artifact, instructions in zip(artifacts, lines.values(), strict=True):
+        assert [word for word in instructions if word not in artifact.ptx] == []

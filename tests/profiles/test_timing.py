@@ -1,0 +1,97 @@
+import pytest
+
+from tileprof.profiles import timing, tuning
+from tileprof.profiles.bench import rotation
+from tileprof.profiles.device import Device
+from tileprof.profiles.result import Outcome
+from tileprof.profiles.settings import Settings, locate
+from tileprof.profiles.timing import Block, Time
+from tileprof.ops.errors import MachineError
+from tileprof.ops.targets import TARGETS
+from tileprof.profiles import device
+
+
+class Scripted:
+    def __init__(self, name, log, time_at):
+        self.name, self.log, self.time_at = name, log, time_at
+
+    def run(self, seconds):
+        time = self.time_at(self.log.count(self.name))
+        self.log.append(self.name)
+        return Block([time / 2, *[time] * 9], 1500)
+
+
+def test_contenders_alternate_and_the_warm_up_is_left_out():
+    log = []
+    boosted = Scripted("a", log, lambda i: min(2.0, 1 + i / 5))
+    times = timing.measure([boosted, Scripted("b", log, lambda i: 3.0)], timing.FINAL)
+    assert times == [Time(2.0, 0, 1500, ()), Time(3.0, 0, 1500, ())]
+    assert log == ["a", "b"] * (7 + timing.FINAL.rounds[0])
+
+
+def test_a_noisy_time_is_sampled_until_time_is_up_and_shows_its_spread():
+    log = []
+    (time,) = timing.measure([Scripted("a", log, lambda i: 1 + i % 2 / 10)], timing.FINAL)
+    assert len(log) == timing.FINAL.warm_up[1] + timing.FINAL.rounds[1]
+    assert time.spread == pytest.approx(0.1 / 1.05)
+
+
+@pytest.mark.parametrize(
+    ("size", "l2", "expected"),
+    [
+        (10**6, "cold", (150, "cold")),
+        (10**9, "cold", (1, "cold")),
+        (10**6, "warm", (1, "warm")),
+        (10**9, "warm", (1, "cold")),
+        (200_000, "cold", (512, "partly cold")),
+        (100, "cold", (512, "warm")),
+    ],
+)
+def test_rotation_reports_the_state_that_it_reaches(size, l2, expected):
+    assert rotation(size, 50 * 10**6, l2) == expected
+
+
+def _measurer(screened, final):
+    def measure(cases, method):
+        is_final = method == timing.FINAL
+        times = [(final if is_final else screened)[case] for case in cases]
+        return [
+            Outcome("passed", time=Time(time, 0, None, ()), final=is_final)
+            if time
+            else Outcome("incorrect", "planted")
+            for time in times
+        ]
+
+    return measure
+
+
+def test_the_reported_time_is_the_second_measurement():
+    screened = {"lucky": 0.99, "good": 1.0, "slow": 2.0, "wrong": None}
+    outcomes = tuning.tune(screened, _measurer(screened, {"lucky": 1.1, "good": 1.01}))
+    ranked = sorted(outcomes, key=lambda case: tuning.rank(outcomes[case]))
+    assert ranked == ["good", "lucky", "slow", "wrong"]
+    assert (outcomes["good"].time.milliseconds, outcomes["slow"].final) == (1.01, False)
+
+
+def test_when_the_finalist_breaks_down_the_next_best_is_measured():
+    screened = {"stale": 1.0, "slow": 2.0}
+    outcomes = tuning.tune(screened, _measurer(screened, {"stale": None, "slow": 2.1}))
+    assert (outcomes["stale"].disposition, outcomes["slow"].final) == ("incorrect", True)
+
+
+def _site(monkeypatch, cc, shared_bytes, arch=None):
+    gpu = Device("Card", cc, 100, 2**25, shared_bytes, 2**34, 1, 1, 1000, "", "")
+    monkeypatch.setattr(device, "find_device", lambda: gpu)
+    notices = []
+    site = locate(Settings("profile", TARGETS.get(arch)), notices.append)
+    return site.cards[0].target.name, site.arch, len(notices)
+
+
+def test_a_card_gets_the_rules_of_the_nearest_target_and_its_own_code(monkeypatch):
+    assert _site(monkeypatch, 90, 232_448) == ("sm_90a", "sm_90a", 0)
+    assert _site(monkeypatch, 90, 232_448, "sm_86") == ("sm_86", "sm_90a", 0)
+    assert _site(monkeypatch, 103, 232_448) == ("sm_100a", "sm_103", 1)
+    with pytest.raises(MachineError, match="sm_80 or later"):
+        _site(monkeypatch, 75, 65_536)
+    with pytest.raises(MachineError, match="--mode=build"):
+        _site(monkeypatch, 80, 166_912, "sm_90a")

@@ -1,0 +1,35 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+FOLDERS = ("cli", "reports", "profiles", "ops")
+
+
+def test_the_wheel_holds_every_source_file_and_builds_a_kernel(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    unwanted = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__", "venv")
+    shutil.copytree(ROOT, source, ignore=unwanted)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
+    subprocess.run(build, check=True, capture_output=True, cwd=tmp_path)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        packed = {name for name in wheel.namelist() if ".dist-info" not in name}
+        wheel.extractall(site)
+    files = [
+        *ROOT.glob("*.py"),
+        *(path for name in FOLDERS for path in (ROOT / name).rglob("*.py")),
+    ]
+    assert packed == {f"tileprof/{path.relative_to(ROOT)}" for path in [*files, ROOT / "py.typed"]}
+
+    command = ["-m", "tileprof", "transpose", "--mode=build", f"--cache-dir={tmp_path / 'cache'}"]
+    done = subprocess.run(
+        [sys.executable, *command],
+        cwd=site,
+        env={**os.environ, "PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "built" in done.stdout) == (0, True), done.stderr
