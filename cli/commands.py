@@ -111,7 +111,7 @@ def _run_options(operation: Operation) -> list[click.Option]:
 
 
 def _option(flag: Flag) -> click.Option:
-    option = click.Option(
+    return click.Option(
         [f"--{flag.name}", flag.name],
         multiple=True,
         metavar=flag.metavar,
@@ -119,7 +119,6 @@ def _option(flag: Flag) -> click.Option:
         hidden=not flag.help,
         **({"is_flag": False, "flag_value": "true"} if flag.is_switch else {}),  # type: ignore[arg-type]
     )
-    return option
 
 
 class OperationCommand(click.Command):
@@ -135,7 +134,8 @@ class OperationCommand(click.Command):
         super().__init__(
             operation.name,
             params=[*shown, *map(_option, operation.report_flags)],
-            help=f"{operation.help}\n\nProblem and kernel flags take lists (64,128) and ranges (64:512:64).",
+            help=f"{operation.help}\n\n"
+            "Problem and kernel flags take lists (64,128) and ranges (64:512:64).",
         )
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

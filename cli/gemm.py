@@ -139,7 +139,7 @@ GEMM = Operation(
     kernel_flags=KERNEL_FLAGS,
     report_flags=REPORT_FLAGS,
     columns=COLUMNS,
-    legend="Kernel: s stages, c cluster, g warpgroups, w warps, M/N raster order and band, k/ slices.",
+    legend="Kernel: s stages, c cluster, g warpgroups, w warps, M/N order and band, k/ slices.",
     make_request=GemmRequest.from_flags,
     suites=SUITES,
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..ops.errors import Refusal
-from ..profiles.sweep import Point
+from ..profiles.points import Point
 from ..reports.writers import from_text
 from .operation import Operation
 from .sheet import plain_number, read_sheet
@@ -63,7 +63,7 @@ def _key(heading: str) -> str:
 
 
 def file_entries(operation: Operation, path: Path, notice: Callable[[str], None]) -> list[Entry]:
-    """Columns are flags or labels. The measurements in a results file are neither, and are dropped."""
+    """Columns are flags or labels. A results file's measurements are neither, and are dropped."""
     flags = {_key(name): flag for name, flag in operation.flags.items()}
     reported = {_key(name) for name in operation.columns.header()}
     sheet = read_sheet(path, lambda heading: _key(heading) in flags)
@@ -96,7 +96,6 @@ def file_entries(operation: Operation, path: Path, notice: Callable[[str], None]
     if not entries:
         raise Refusal(f"{path} has a header but no rows")
     if labels and not is_results:
-        notice(
-            f"These columns of {path.name} are not flags, so they are labels: {', '.join(labels.values())}."
-        )
+        names = ", ".join(labels.values())
+        notice(f"These columns of {path.name} are not flags, so they are labels: {names}.")
     return entries

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..ops.errors import Refusal
+from ..ops.targets import known_cards
+from ..profiles.device import likely_card
+from ..profiles.points import NothingValid
 from ..profiles.settings import Settings, locate
-from ..profiles.sweep import NothingValid, Sweep
 from ..reports.rows import command
 from ..reports.summary import Summary
 from ..reports.writers import CsvFile, CsvWriter, JsonWriter, Writer
@@ -22,6 +24,32 @@ def run(operation: Operation, options: Mapping[str, Any]) -> int:
     """Returns the exit code."""
     space = Space(operation, operation.axes(options), _entries(operation, options), notice)
     settings = _settings(options)
+    try:
+        _refuse_at_once(operation, space, settings)
+        summary = _sweep(operation, space, settings, options)
+    except NothingValid as error:
+        raise _with_nearest_command(operation, error, settings) from None
+    for line in summary.lines():
+        print(line, file=sys.stdout if options["format"] == "table" else sys.stderr)
+    return int(summary.has_faults)
+
+
+def _refuse_at_once(operation: Operation, space: Space, settings: Settings) -> None:
+    """The sweep would refuse the same, but only after the driver and much else has loaded."""
+    card = known_cards(settings.target)[0] if settings.target else likely_card()
+    if card and space.size == 1:
+        (point,) = space
+        try:
+            next(operation.make_request(point.flags).ranked(card))
+        except Refusal as refusal:
+            raise NothingValid(point, refusal) from None
+
+
+def _sweep(
+    operation: Operation, space: Space, settings: Settings, options: Mapping[str, Any]
+) -> Summary:
+    from ..profiles.sweep import Sweep
+
     summary = Summary()
     writers: list[Writer] = [summary, _stdout_writer(operation, options["format"], space.labels)]
     if options["output"]:
@@ -33,17 +61,13 @@ def run(operation: Operation, options: Mapping[str, Any]) -> int:
     progress = Progress(space.size, site.mode)
     sweep = Sweep(operation.name, operation.make_request, settings, site, progress)
     with ExitStack() as stack:
-        for closable in (*writers, progress):
-            stack.callback(closable.close)
-        try:
-            for result in stack.enter_context(closing(sweep.results(space))):
-                for writer in writers:
-                    writer.write(result)
-        except NothingValid as error:
-            raise _with_nearest_command(operation, error, settings) from None
-    for line in summary.lines():
-        print(line, file=sys.stdout if options["format"] == "table" else sys.stderr)
-    return int(summary.has_faults)
+        for writer in writers:
+            stack.callback(writer.close)
+        stack.callback(progress.close)
+        for result in stack.enter_context(closing(sweep.results(space))):
+            for writer in writers:
+                writer.write(result)
+    return summary
 
 
 def _entries(operation: Operation, options: Mapping[str, Any]) -> list[Entry]:
@@ -72,30 +96,11 @@ def _protect_input(output: Path, problems: Path | None) -> None:
 def _stdout_writer(operation: Operation, form: str, labels: list[str]) -> Writer:
     if form != "table":
         return (CsvWriter if form == "csv" else JsonWriter)(sys.stdout, operation.columns, labels)
-    return _LazyTable(operation.legend)
+    from rich.console import Console
 
+    from ..reports.table import TableWriter
 
-class _LazyTable:
-    """Imports rich with the first row, so that a refusal does not wait for it."""
-
-    def __init__(self, legend: str) -> None:
-        self._legend = legend
-        self._table: Writer | None = None
-
-    def write(self, result: Any) -> None:
-        if self._table is None:
-            from rich.console import Console
-
-            from ..reports.table import TableWriter
-
-            self._table = TableWriter(
-                Console(width=None if sys.stdout.isatty() else 100), self._legend
-            )
-        self._table.write(result)
-
-    def close(self) -> None:
-        if self._table:
-            self._table.close()
+    return TableWriter(Console(width=None if sys.stdout.isatty() else 100), operation.legend)
 
 
 def _with_nearest_command(operation: Operation, error: NothingValid, settings: Settings) -> Refusal:

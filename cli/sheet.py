@@ -25,7 +25,7 @@ class Sheet(NamedTuple):
 
 
 def read_sheet(path: Path, is_known: Callable[[str], bool]) -> Sheet:
-    """The header is the first line that names the most known columns. Lines above it are a title."""
+    """The header is the first line that names the most known columns. Above it is a title."""
     text = _decode(path)
     tables = [(delimiter, _rows(path, text, delimiter)) for delimiter in _DELIMITERS]
     candidates = [

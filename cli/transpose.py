@@ -23,7 +23,7 @@ TRANSPOSE = Operation(
     columns=Columns(
         ("m", "n", "dtype", "batch_count", "cta_m", "cta_n", "threads", "load_bytes", "store_bytes")
     ),
-    legend="Kernel: tile, threads, bytes per load/store. GB/s counts reads and writes, in 10^9 bytes.",
+    legend="Kernel: tile, threads, bytes per load/store. GB/s counts 10^9 bytes, read or written.",
     make_request=TransposeRequest.from_flags,
     suites={},
 )

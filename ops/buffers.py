@@ -58,7 +58,7 @@ def blocks(batches: int, rows: int, columns: int, limit: int = 0) -> Iterator[Bl
         [slice(start, min(start + step, extent)) for start in range(0, extent, step)]
         for extent, step in ((batches, depth), (rows, height), (columns, width))
     ]
-    return product(*cuts)  # type: ignore[return-value]
+    return product(*cuts)
 
 
 def position(block: Block, flat: int) -> tuple[int, ...]:

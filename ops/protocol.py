@@ -1,13 +1,13 @@
 """All that `profiles` knows about an operation.
 
 A Request (a Problem and the kernel flags that were given) yields Cases (every choice made). A Case
-names the Kernel to build. On the GPU, the Problem opens a Workload, which holds the data, the checks
-and the baseline. Everything but the Workload is plain, hashable, picklable Python.
+names the Kernel to build. On the GPU, the Problem opens a Workload, which holds the data, the
+checks and the baseline. Everything but the Workload is plain, hashable, picklable Python.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -89,7 +89,7 @@ class Request(Protocol):
     def ranked(self, card: Card) -> Iterator[Case]:
         """Every valid case, the model's choice first. Raises Refusal if there is none."""
 
-    def candidates(self, card: Card, budget: int) -> list[Case]:
+    def candidates(self, card: Card, budget: int) -> Sequence[Case]:
         """The cases that are worth measuring. Raises Refusal if there is none."""
 
 
@@ -121,7 +121,7 @@ class Workload(Protocol):
         """Judge the output of a launch with those arguments."""
 
     def exact_trials(self, case: Any, scratch: int, resident: int) -> Generator[Trial, None, None]:
-        """Launches on special data, each of which writes copy 0 of the output and must match exactly."""
+        """Launches on special data. Each writes copy 0 of the output and must match exactly."""
 
     def baselines(self) -> list[Baseline]:
         """Like-for-like rivals, of which the fastest counts. There may be none."""

@@ -1,4 +1,4 @@
-"""The types of kernels' run-time arguments, by which both the compiler and the launcher lay them out."""
+"""The types of kernels' run-time arguments, which the compiler and the launcher both follow."""
 
 from typing import Annotated, Any, get_type_hints
 

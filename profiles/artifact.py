@@ -22,7 +22,8 @@ class Artifact:
 
     def to_bytes(self) -> bytes:
         buffer = io.BytesIO()
-        contents = (self.code, self.cubin, self.ptx, json.dumps(self.record, indent=1))
+        record = json.dumps(self.record, indent=1)
+        contents = (self.code, self.cubin, self.ptx.encode(), record.encode())
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
             for name, content in zip(_MEMBERS, contents, strict=True):
                 archive.writestr(name, content)

@@ -79,8 +79,8 @@ class Bench:
     @contextmanager
     def _memory_for(self, problem: Problem) -> Iterator[None]:
         error = MachineError(
-            f"{problem.size_label} does not fit: its operands take {problem.bytes:,} bytes, checking "
-            f"them takes up to as much again, and {self._info.name} has {self._info.memory_bytes:,}"
+            f"{problem.size_label} does not fit: its operands take {problem.bytes:,} bytes, "
+            f"checking takes as much again, and {self._info.name} has {self._info.memory_bytes:,}"
         )
         if problem.bytes > self._info.memory_bytes:
             raise error
@@ -92,10 +92,10 @@ class Bench:
     def measure(
         self, entries: Sequence[tuple[Case, Artifact]], method: timing.Method
     ) -> list[Outcome]:
-        """Verify each case, then time those that are right in turns; beside the baseline if final."""
+        """Verify each case, then time the right ones in turns; beside the baseline if final."""
         assert self._problem
         with self._memory_for(self._problem):
-            launchers = [_Launcher(self, case, artifact) for case, artifact in entries]
+            launchers = [Launcher(self, case, artifact) for case, artifact in entries]
             verdicts = [self._verify(launcher) for launcher in launchers]
             right = [
                 x for x, verdict in zip(launchers, verdicts, strict=True) if not verdict.reason
@@ -106,7 +106,7 @@ class Bench:
     def trace(self, case: Case, artifact: Artifact) -> Outcome:
         """A single launch."""
         with self._memory_for(case.problem):
-            launcher = _Launcher(self, case, artifact)
+            launcher = Launcher(self, case, artifact)
             verdict = self._judge(lambda: launcher(0), lambda: self.workload.check(case, 0))
         return _incorrect(verdict) if verdict.reason else Outcome("passed", verdict=verdict)
 
@@ -120,7 +120,7 @@ class Bench:
             return verdict
         return replace(verdict, reason="it wrote outside its output")
 
-    def _verify(self, launcher: "_Launcher") -> Verdict:
+    def _verify(self, launcher: "Launcher") -> Verdict:
         case = launcher.case
         if case not in self._exact:
             with closing(self.workload.exact_trials(case, *launcher.context)) as trials:
@@ -131,7 +131,7 @@ class Bench:
             self._exact.add(case)
         return self._judge(lambda: launcher(0), lambda: self.workload.check(case, 0))
 
-    def _time(self, launchers: list["_Launcher"], method: timing.Method) -> list[Outcome]:
+    def _time(self, launchers: list["Launcher"], method: timing.Method) -> list[Outcome]:
         final = method == timing.FINAL
         name, rival = self._baseline() if final else ("", None)
         contenders = [
@@ -139,7 +139,7 @@ class Bench:
         ]
         times = timing.measure([rival, *contenders] if rival else contenders, method)
         baseline_time = times.pop(0) if rival else None
-        outcomes = []
+        outcomes: list[Outcome] = []
         # They share the output. The last one's is still there; the others replay once more.
         for launcher, contender, time in reversed(
             list(zip(launchers, contenders, times, strict=True))
@@ -165,7 +165,7 @@ class Bench:
                 if _works(b)
             ]
             if len(usable) > 1:
-                times = timing.measure([contender for _, contender in usable], timing.HEAT)
+                times = timing.measure([contender for _, contender in usable], timing.SHORTLIST)
                 usable = [usable[min(range(len(usable)), key=lambda i: times[i].milliseconds)]]
             self._rival = usable[0] if usable else ("", None)
         return self._rival
@@ -185,7 +185,7 @@ def _incorrect(verdict: Verdict) -> Outcome:
     return Outcome("incorrect", verdict.reason, verdict)
 
 
-class _Launcher:
+class Launcher:
     """Launches one case on any copy of the timed data."""
 
     def __init__(self, bench: Bench, case: Case, artifact: Artifact) -> None:

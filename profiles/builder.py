@@ -56,8 +56,8 @@ class Builder:
         if artifact is None:
             if not self.can_compile:
                 raise MachineError(
-                    f"the cache entry of {kernel.name} is missing or damaged, and nvidia-cutlass-dsl "
-                    "is not installed to build it"
+                    f"the cache entry of {kernel.name} is missing or damaged, and "
+                    "nvidia-cutlass-dsl is not installed to build it"
                 )
             with self._cache.building(kernel, self._arch):
                 artifact = self._cache.load(kernel, self._arch)

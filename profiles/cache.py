@@ -1,4 +1,4 @@
-"""The folder of compiled kernels. With the DSL's runtime library in it, it needs no compiler to run.
+"""The folder of compiled kernels. With the DSL's runtime in it, they run without the compiler.
 
 version                               the DSL that last built here
 <DSL version>/libcute_dsl_runtime.so
@@ -125,7 +125,7 @@ class Cache:
         path = _installed_runtime() or self.folder / self.version / RUNTIME
         if not path.is_file():
             raise MachineError(
-                f"{self.folder} has no {RUNTIME}: fill it with --mode=build where the DSL is installed"
+                f"{self.folder} has no {RUNTIME}: use --mode=build where the DSL is installed"
             )
         return path
 
@@ -170,7 +170,8 @@ class Cache:
             yield
         except OSError as error:
             raise MachineError(
-                f"cannot write to the cache {self.folder} ({error.strerror}); name another with --cache-dir"
+                f"cannot write to the cache {self.folder} ({error.strerror}); "
+                "name another with --cache-dir"
             ) from None
 
 

@@ -1,12 +1,14 @@
 """Which GPU there is, if any. Asking creates no CUDA context."""
 
 import ctypes
+import re
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ..ops.errors import MachineError
-from ..ops.targets import TARGETS, Card, nearest_target
+from ..ops.targets import DEFAULT_TARGET, KNOWN_CARDS, TARGETS, Card, known_cards, nearest_target
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,23 @@ def has_driver() -> bool:
     except OSError:
         return False
     return True
+
+
+def likely_card() -> Card | None:
+    """The known card that this machine's GPUs are, by the driver's files; the default one if it has
+    no driver. Starting the driver takes longer than refusing a command, so a refusal asks here.
+    """
+    if not has_driver():
+        return known_cards(DEFAULT_TARGET)[0]
+    files = Path("/proc/driver/nvidia/gpus").glob("*/information")
+    try:
+        models = [path.read_text().partition("\n")[0] for path in files]
+    except OSError:
+        return None
+    for card in KNOWN_CARDS:
+        if models and all(re.search(rf"\b{card.name}\b", model) for model in models):
+            return card
+    return None
 
 
 def checked(result: tuple[Any, ...]) -> Any:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..ops.protocol import Case, Cells, Problem, Verdict
-from .timing import Time
+
+if TYPE_CHECKING:
+    from .timing import Time
 
 FAULTS = ("incorrect", "failed")
 

@@ -1,4 +1,4 @@
-"""Loads and launches compiled kernels through the DSL's C runtime; the compiler is never imported."""
+"""Loads and launches compiled kernels through the DSL's C runtime; the compiler is not needed."""
 
 import ctypes
 from collections.abc import Callable, Sequence

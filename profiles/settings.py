@@ -44,9 +44,7 @@ def locate(settings: Settings, notice: Callable[[str], None]) -> Site:
     gpu = device.find_device()
     card = gpu.card
     if card.target.cc != gpu.cc:
-        notice(
-            f"{gpu.name} (sm_{gpu.cc}) is not a listed target; using the rules of {card.target.name}."
-        )
+        notice(f"{gpu.name} (sm_{gpu.cc}) is not listed; using the rules of {card.target.name}.")
     if target and target != card.target:
         if target.cc > gpu.cc or target.has_wgmma or target.shared_bytes > gpu.shared_bytes:
             raise MachineError(

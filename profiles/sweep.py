@@ -1,7 +1,7 @@
 """A sweep: resolve each point, build ahead, and measure one problem after another."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import as_completed
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -14,25 +14,12 @@ from ..ops.targets import Card
 from . import timing, tuning
 from .builder import Build, Builder
 from .cache import Cache
+from .points import NothingValid, Point
 from .result import FAULTS, Outcome, Result
 from .runner import Runner
 from .settings import Settings, Site
 
 LOOKAHEAD = 1000  # points that are resolved, and whose kernels build, ahead of the one being run
-
-
-@dataclass(frozen=True)
-class Point:
-    flags: Mapping[str, Any]  # one value each
-    labels: dict[str, str] = field(default_factory=dict)
-
-
-class NothingValid(Exception):
-    """No point of the sweep has a kernel."""
-
-    def __init__(self, point: Point, refusal: Refusal) -> None:
-        super().__init__(refusal.reason)
-        self.point, self.refusal = point, refusal
 
 
 class Observer(Protocol):
@@ -73,8 +60,8 @@ class Sweep:
         self._runner: Runner | None = None
         self._submitted: set[object] = set()
 
-    def results(self, points: Iterable[Point]) -> Iterator[Result]:
-        """Raises NothingValid if every point is refused: before any row, unless the sweep is long."""
+    def results(self, points: Iterable[Point]) -> Generator[Result, None, None]:
+        """Raises NothingValid if every point is refused: before any row, in a short sweep."""
         with ExitStack() as stack:
             stack.callback(self._builder.close)
             plans = map(self._plan, points)
@@ -110,7 +97,9 @@ class Sweep:
 
     def _choose(self, request: Request, card: Card) -> list[Case]:
         s, builder = self._settings, self._builder
-        cases = request.candidates(card, s.tune_budget) if s.tune else [next(request.ranked(card))]
+        cases = (
+            [*request.candidates(card, s.tune_budget)] if s.tune else [next(request.ranked(card))]
+        )
         if builder.can_compile or self._site.mode == "enumerate":
             return cases
         cached = [case for case in cases if builder.is_cached(case.kernel)]
@@ -120,13 +109,13 @@ class Sweep:
         cached = cached or list(islice(others, len(cases)))
         if not cached:
             raise MachineError(
-                f"{self._cache.folder} holds no kernel for {request.problem.size_label} with these flags, "
-                "and nvidia-cutlass-dsl is not installed; run the same command with "
+                f"{self._cache.folder} holds no kernel for {request.problem.size_label} with "
+                "these flags, and nvidia-cutlass-dsl is not installed; run the same command with "
                 f"--mode=build --arch={card.target.name} where it is, and bring that cache"
             )
         self._observer.notice(
-            f"{request.problem.size_label}: there is no compiler here, so the choice was made among "
-            "the kernels in the cache."
+            f"{request.problem.size_label}: there is no compiler here, so the choice was made "
+            "among the kernels in the cache."
         )
         return cached
 
@@ -211,7 +200,7 @@ class Sweep:
         elif mode == "trace":
             outcomes = {case: runner.trace(case) for case in ready}
         elif self._settings.tune:
-            outcomes = tuning.tune(ready, runner.measure)
+            outcomes = tuning.tune(cases, ready, runner.measure)
         else:
             outcomes = {case: runner.measure([case], timing.FINAL)[0] for case in ready}
         return {

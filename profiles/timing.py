@@ -16,7 +16,7 @@ class Block(NamedTuple):
     @property
     def settled(self) -> list[float]:
         """Without the start, when the clock is still the previous contender's."""
-        return self.samples[math.ceil(len(self.samples) / 5) if len(self.samples) > 1 else 0 :]
+        return self.samples[min(math.ceil(UNSETTLED * len(self.samples)), len(self.samples) - 1) :]
 
     @property
     def mean(self) -> float:
@@ -31,39 +31,43 @@ class Method(NamedTuple):
     """Contenders take turns; a round is one block of each."""
 
     block_seconds: float
+    throttled_block_seconds: float
     warm_up: tuple[int, int]  # the fewest and the most rounds
-    rounds: tuple[int, int]
+    rounds: int  # the fewest
+    seconds: float  # after which no further round begins
 
 
-SCREEN = Method(0.004, (0, 0), (1, 1))  # enough to tell clear losers
-HEAT = Method(0.02, (1, 1), (2, 2))  # long enough to meet the power limit
-FINAL = Method(0.05, (3, 10), (5, 16))
+# At its power limit an H200 takes 60 to 80 ms to find a new kernel's clock. Until then the hungrier
+# of two kernels runs on the other's savings: 50 ms blocks showed a ratio of 1.23 where it is 1.10.
+UNSETTLED = 0.4
+SCREEN = Method(0.003, 0.003, (0, 0), 1, 0)  # enough to tell clear losers
+SHORTLIST = Method(0.02, 0.16, (1, 1), 2, 0)
+FINAL = Method(0.05, 0.2, (2, 3), 4, 4.0)
 
 SETTLED = 0.01  # change between rounds of the warm-up
 STEADY = 0.002  # standard error of each ratio between contenders
 
 
 class Time(NamedTuple):
-    milliseconds: float  # the median over the blocks
+    milliseconds: float  # the mean of the blocks, without the slowest and the fastest
     spread: float  # the interquartile range of the replays, over their median
     sm_mhz: int | None
     throttles: tuple[str, ...]
 
 
 def measure(contenders: Sequence[Contender], method: Method) -> list[Time]:
-    def one_round() -> list[Block]:
-        return [contender.run(method.block_seconds) for contender in contenders]
-
+    seconds = method.block_seconds
     warm: list[list[Block]] = []
     while len(warm) < method.warm_up[0] or (
         len(warm) < method.warm_up[1] and not _settled(*warm[-2:])
     ):
-        warm.append(one_round())
+        warm.append([contender.run(seconds) for contender in contenders])
+        if any(block.throttles or not block.sm_mhz for block in warm[-1]):
+            seconds = method.throttled_block_seconds
+    most = method.seconds / (seconds * len(contenders))
     rounds: list[list[Block]] = []
-    while len(rounds) < method.rounds[0] or (
-        len(rounds) < method.rounds[1] and not _steady(rounds)
-    ):
-        rounds.append(one_round())
+    while len(rounds) < method.rounds or (len(rounds) < most and not _steady(rounds)):
+        rounds.append([contender.run(seconds) for contender in contenders])
     return [_summary(blocks) for blocks in zip(*rounds, strict=True)]
 
 
@@ -76,7 +80,7 @@ def _settled(before: list[Block], after: list[Block]) -> bool:
 
 
 def _steady(rounds: list[list[Block]]) -> bool:
-    """Drift that all contenders share cancels in their ratios to the first. One alone has its time."""
+    """Shared drift cancels in the ratios to the first contender. One alone has its own time."""
     series = [
         [blocks[i].mean / blocks[0].mean for blocks in rounds] for i in range(1, len(rounds[0]))
     ]
@@ -90,8 +94,10 @@ def _summary(blocks: Sequence[Block]) -> Time:
     samples = [sample for block in blocks for sample in block.settled]
     low, middle, high = statistics.quantiles(samples * (1 + (len(samples) < 2)), method="inclusive")
     clocks = [block.sm_mhz for block in blocks if block.sm_mhz]
+    # A throttled clock hops between steps 2% apart. A median would report one step or the other.
+    means = sorted(block.mean for block in blocks)
     return Time(
-        statistics.median(block.mean for block in blocks),
+        statistics.fmean(means[1:-1] or means),
         (high - low) / middle,
         statistics.median_low(clocks) if clocks else None,
         tuple(sorted({name for block in blocks for name in block.throttles})),

@@ -1,6 +1,7 @@
 """Finds the fastest of a problem's candidates, in three passes of growing length."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 from ..ops.protocol import Case
 from . import timing
@@ -8,36 +9,36 @@ from .result import Outcome
 
 Measure = Callable[[Sequence[Case], timing.Method], list[Outcome]]
 
-# Each later pass takes at most this many cases, within this factor of the best so far.
-PASSES = ((timing.HEAT, 8, 1.15), (timing.FINAL, 3, 1.03))
+SHORTLISTED, SHORTLIST_MARGIN = 7, 1.12
+FINALISTS, FINAL_MARGIN = 2, 1.02
 
 
-def tune(ready: Iterable[Case], measure: Measure) -> dict[Case, Outcome]:
-    """`ready` yields cases as they are built. Only the last pass is final: it is a fresh measurement,
-    so the noise that favoured a finalist does not flatter its figure.
+def tune(cases: Sequence[Case], ready: Iterable[Case], measure: Measure) -> dict[Case, Outcome]:
+    """`cases` are in the model's order, and `ready` yields them as they are built.
+
+    A burst cannot show what a kernel does at the power limit, so the model's favourites join the
+    fastest on the shortlist. Only the last pass is final: it is a fresh measurement, and the noise
+    that favoured a finalist does not flatter its figure.
     """
     outcomes = {case: measure([case], timing.SCREEN)[0] for case in ready}
-    field = list(outcomes)
-    for method, most, margin in PASSES:
-        field = _leaders(field, outcomes, most, margin) or _leaders(
-            outcomes, outcomes, most, margin
-        )
-        if len(field) > 1 or (field and method == timing.FINAL):
-            outcomes.update(zip(field, measure(field, method), strict=True))
-    while not any(outcome.final for outcome in outcomes.values()):  # every finalist broke down
-        field = _leaders(outcomes, outcomes, 1, 1)
-        if not field:
+
+    def leaders(among: Iterable[Case], margin: float) -> list[Case]:
+        times = {case: time.milliseconds for case in among if (time := outcomes[case].time)}
+        ranked = sorted(times, key=times.__getitem__)
+        return [case for case in ranked if times[case] <= margin * times[ranked[0]]]
+
+    fastest = leaders(outcomes, SHORTLIST_MARGIN)
+    favourites = [case for case in cases if case in fastest]
+    field = list(dict.fromkeys(chain(*zip(favourites, fastest, strict=True))))[:SHORTLISTED]
+    if len(field) > FINALISTS:
+        outcomes.update(zip(field, measure(field, timing.SHORTLIST), strict=True))
+        field = leaders(field, FINAL_MARGIN)[:FINALISTS]
+    while field := field or leaders(outcomes, 1)[:1]:
+        outcomes.update(zip(field, measure(field, timing.FINAL), strict=True))
+        if any(outcomes[case].final for case in field):
             break
-        outcomes[field[0]] = measure(field, timing.FINAL)[0]
+        field = []  # every finalist broke down, so the next best gets its turn
     return outcomes
-
-
-def _leaders(
-    cases: Iterable[Case], outcomes: dict[Case, Outcome], most: int, margin: float
-) -> list[Case]:
-    times = {case: time.milliseconds for case in cases if (time := outcomes[case].time)}
-    best = sorted(times, key=times.__getitem__)[:most]
-    return [case for case in best if times[case] <= margin * times[best[0]]]
 
 
 def rank(outcome: Outcome) -> tuple[bool, bool, float]:

@@ -41,9 +41,10 @@ class Summary:
     def lines(self) -> list[str]:
         lines = []
         if self._problems > 1 and self._worst and self._worst.problem:
+            mean = math.exp(self._log_sum / self._problems)
             lines.append(
-                f"Against {self._worst.outcome.baseline} over {self._problems:,} problems: geometric mean "
-                f"{math.exp(self._log_sum / self._problems):.3f}, worst {_ratio(self._worst):.3f} "
+                f"Against {self._worst.outcome.baseline} over {self._problems:,} problems: "
+                f"geometric mean {mean:.3f}, worst {_ratio(self._worst):.3f} "
                 f"({self._worst.problem.size_label})."
             )
         if self._skipped or self.has_faults:

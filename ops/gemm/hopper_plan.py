@@ -29,7 +29,7 @@ def team(kernel: GemmKernel) -> tuple[int, int]:
 
 
 def group_tile(kernel: GemmKernel) -> tuple[int, int]:
-    """One warpgroup's share of a tile. Under 64 rows, wgmma's other rows are computed and dropped."""
+    """One warpgroup's share of a tile. Under 64 rows, wgmma's other rows are dropped."""
     along_m, along_n = team(kernel)
     return kernel.tile[0] // along_m, kernel.tile[1] // along_n
 

@@ -129,7 +129,7 @@ class GemmKernel:
 
     @property
     def name(self) -> str:
-        """Types, tile, cluster and layouts as the problem has them, whether or not it is swapped."""
+        """Types, tile, cluster and layouts as the problem has them, swapped or not."""
         o = self.operands.swapped if self.swapped else self.operands
         order = -1 if self.swapped else 1
         types = (o.a.dtype, o.b.dtype, o.accum, o.c.dtype if o.c else "void", o.d.dtype)

@@ -1,152 +1,185 @@
-"""Predicts the time of many GEMM configs at once, to choose among them.
+"""Predicts the times of many GEMM kernels at once, in order to rank them. It is never reported.
 
-The prediction only ranks; it is never reported.
+A kernel takes as long as the slowest of its SMs' own work, the traffic through L2 and the traffic
+through memory, plus what it spends starting, finishing and adding up parts. If that would draw more
+than the card's power, the clock falls, and the kernel that moves fewer bytes wins.
 """
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arith import ceil_div
-from ..dtypes import F64
 from ..targets import Card
-from . import hopper_plan, multistage_plan
 from .config import GemmConfig
 from .kernel import GemmKernel
 from .problem import GemmProblem
-from .scratch import repacks
+from .traits import WGMMA_BYTE_PRODUCTS, Traits, traits
+
+CYCLES_PER_MICROSECOND = 1800
 
 
-class Traits(NamedTuple):
-    """What the model needs of a kernel. As arrays, the same for many kernels."""
+class Constants(NamedTuple):
+    """Least-squares fits to the logarithms of times on an H200. They count cycles unless noted."""
 
-    wgmma: float
-    pingpong: float
-    swapped: float
-    rows: float
-    columns: float
-    depth: float
-    cluster_rows: float
-    cluster_columns: float
-    stages: float
-    mma_cycles: float  # of one SM for one k-tile
-    shared_cycles: float
-    resident: float  # blocks on an SM
+    start: float = 4370  # launch, first loads and exit
+    cluster: float = 750
+    consumer: float = 58.3
+    fill: float = 0.496  # steps before the pipeline is full
+    step: float = 216  # the least that a step takes
+    instruction: float = 7.64
+    shared: float = 0.683  # times shared memory's own cycles
+    received_byte: float = 0.00667  # into one SM
+    tma_line: float = 1.22
+    latency: float = 1260
+    split_lines: float = 0.27  # TMA's extra work if rows straddle cache lines
+    split_sectors: float = 0.939  # and if they straddle sectors
+    overhang: float = 0.135  # and if tiles hang over an edge
+    few_stages: float = 0.105
+    stream_step: float = 0.203  # cut tiles share less in L2
+    step_blend: float = 11.5  # a power
+    tile: float = 1040
+    stored_byte: float = 0.0259
+    deferred_byte: float = 0.00141
+    last_byte: float = 0.0215
+    last_byte_alone: float = 0.00572
+    l2_byte: float = 0.00237  # for each SM
+    memory: float = 1.01  # times the time at peak bandwidth
+    blend: float = 1.72  # a power
+    split: float = 2400
+    split_byte: float = 0.068
+    slice: float = 28.6
+    stream: float = 5550
+    stream_byte: float = 0.0597
+    mma_energy: float = 1.27  # energies, as the cycles of full power that they use up
+    shared_energy: float = 0.422
+    l2_energy: float = 0.00238
+    memory_energy: float = 0.0121
+    power_law: float = 0.547  # time against the power that is asked for
 
 
-def traits(kernel: GemmKernel, card: Card) -> Traits:
-    rows, columns, depth = kernel.tile
-    size = kernel.operands.a.dtype.size
-    if kernel.is_wgmma:
-        padded = max(rows, 64)
-        mma = padded * columns * depth * size / 4096
-        reads = padded / 64 * columns / kernel.inst[1] * (64 + kernel.inst[1]) * depth * size
-        resident = 1
-    else:
-        rate = (
-            128 / (size / 4)
-            if kernel.is_simt
-            else 256
-            if kernel.operands.accum == F64
-            else 2600 / size
-        )
-        warps = multistage_plan.threads(kernel) // 32
-        mma = rows * columns * depth / rate / min(1, warps / 4)
-        reads = (rows * kernel.warps[1] + columns * kernel.warps[0]) * depth * size
-        copies = sum(
-            kernel.tile[s] * depth * size / multistage_plan.stage(kernel, s).copy_bytes
-            for s in (0, 1)
-        )
-        mma += (
-            copies / 32
-            + 60
-            + 20 * (kernel.stages == 2)
-            + mma * (multistage_plan.sum_registers(kernel) > 128)
-        )
-        resident = 1
-    assert hopper_plan
-    shared = (reads + (rows + columns) * depth * size) / 128
-    return Traits(
-        kernel.is_wgmma,
-        kernel.schedule == "pingpong",
-        kernel.swapped,
-        rows,
-        columns,
-        depth,
-        *kernel.cluster,
-        kernel.stages,
-        mma,
-        shared,
-        resident,
-    )
+def _blend(power: float, *times: Any) -> Any:
+    """A maximum, except that limits which are close to each other add up a little."""
+    return sum(time**power for time in times) ** (1 / power)
 
 
 class Model:
-    def __init__(
-        self, configs: Sequence[GemmConfig], kernels: Sequence[GemmKernel], card: Card
-    ) -> None:
-        self.card = card
-        self.t = Traits(*np.array([traits(kernel, card) for kernel in kernels], dtype=float).T)
-        self.repacks = np.array([any(repacks(k, k.input(s)) for s in (0, 1)) for k in kernels])
+    def __init__(self, kernels: Sequence[GemmKernel], card: Card) -> None:
+        self.card, self.constants = card, Constants()
+        table = np.array([traits(kernel, card.target) for kernel in kernels], dtype=float)
+        self.traits = t = Traits(*table.T.copy())
+        self._cluster = t.cluster_rows * t.cluster_columns
+        # Clusters of more than two leave some SMs of each group over.
+        self._workers = np.floor(card.sms * np.where(self._cluster > 2, 0.91, 1) / self._cluster)
 
-    def tiles(self, p: GemmProblem) -> np.ndarray:
-        t = self.t
+    def _grid(self, p: GemmProblem) -> tuple[Any, Any, Any]:
+        """The part of a tile's rows and columns that is inside the matrix, and the cluster tiles."""
+        t = self.traits
         m, n = np.where(t.swapped, p.n, p.m), np.where(t.swapped, p.m, p.n)
+        down = np.ceil(m / (t.rows * t.cluster_rows))
+        across = np.ceil(n / (t.columns * t.cluster_columns))
         return (
-            np.ceil(m / (t.rows * t.cluster_rows))
-            * np.ceil(n / (t.columns * t.cluster_columns))
-            * p.batch
+            m / (down * t.cluster_rows),
+            n / (across * t.cluster_columns),
+            down * across * p.batch,
         )
 
-    def workers(self) -> np.ndarray:
-        return self.card.sms // (self.t.cluster_rows * self.t.cluster_columns)
-
-    def filling_slices(self, p: GemmProblem) -> np.ndarray:
+    def filling_slices(self, p: GemmProblem) -> Any:
         """The most slices that still make one wave."""
-        return np.maximum(
-            1, np.minimum(self.workers() // self.tiles(p), np.ceil(p.k / self.t.depth))
-        )
+        room = self._workers * np.minimum(self.traits.resident, 2) // self._grid(p)[2]
+        return np.maximum(1, np.minimum(room, np.ceil(p.k / self.traits.depth)))
 
-    def microseconds(self, p: GemmProblem, mode: str, slices: np.ndarray) -> np.ndarray:
-        t, size = self.t, p.a.dtype.size
-        tiles, workers, k_tiles = self.tiles(p), self.workers(), np.ceil(p.k / t.depth)
-        waves = np.ceil(tiles * slices / workers)
-        steps = waves * np.ceil(k_tiles / slices)
+    def microseconds(self, p: GemmProblem, mode: str, slices: Any) -> Any:
+        t, c, size = self.traits, self.constants, p.a.dtype.size
+        rows, columns, tiles = self._grid(p)
+        k_tiles, waves = np.ceil(p.k / t.depth), np.ceil(tiles * slices / self._workers)
+        steps, cut = waves * np.ceil(k_tiles / slices), slices > 1
         if mode == "stream":
-            steps = np.ceil(tiles * k_tiles / workers)
-        loaded = (t.rows + t.columns) * t.depth * size
-        from_l2 = (t.rows / t.cluster_columns + t.columns / t.cluster_rows) * t.depth * size
-        step = (
-            t.mma_cycles**6
-            + t.shared_cycles**6
-            + (loaded / 60) ** 6
-            + (from_l2 / 45) ** 6
-            + 100.0**6
-        ) ** (1 / 6)
-        epilogue = t.rows * t.columns / 20
-        cycles = (
-            steps * step
-            + epilogue * np.where(t.pingpong, 1, waves)
-            + (slices > 1) * (3500 + epilogue * 2)
+            steps, cut = np.ceil(tiles * k_tiles / self._workers), tiles % self._workers > 0
+        together = np.minimum(t.resident, waves)
+
+        skew = 1 + c.split_lines * _skewed(p, 128) + c.split_sectors * _skewed(p, 32)
+        line_bytes = p.k / k_tiles * size
+        ragged = (rows < t.rows) | (columns < t.columns)
+        step = t.stall / together + _blend(
+            c.step_blend,
+            t.mma * (1 + t.promotes * np.where(t.team > 1, 0.12, 0.8) + c.few_stages / t.stages**2),
+            t.shared * c.shared,
+            (rows + columns) * line_bytes * c.received_byte,
+            t.tma_lines * c.tma_line * (skew + c.overhang * ragged),
+            t.wgmma * c.step + t.instructions * c.instruction,
+            (c.latency + t.mma) / (t.stages - 1) / together,
         )
-        cycles += (
-            (mode == "stream") * (4000 + 4 * epilogue)
-            + (mode == "parallel") * 3000
-            + t.swapped * 10
+        stored = (
+            t.rows * t.columns * p.d.dtype.size * (1 + p.reads_c + (p.operands.d.align < 16) * 3)
         )
-        memory = p.bytes / self.card.memory_gbps / 900
-        return ((cycles / 1700) ** 4 + memory**4) ** 0.25 + self.repacks * (3 + 2 * memory)
+        exposed = np.where(t.pingpong, 0, np.where(t.defers, c.deferred_byte, c.stored_byte))
+        between = np.where(
+            t.wgmma, c.tile * (1 - t.pingpong) + stored * exposed, 2500 + stored / 15
+        )
+        own = steps * step + (waves - t.wgmma) * between / together
+
+        shared_rows = rows / t.cluster_columns + columns / t.cluster_rows
+        from_l2 = tiles * self._cluster * k_tiles * shared_rows * line_bytes
+        from_memory = self._memory_bytes(p, tiles / self._workers, rows * columns)
+        memory = from_memory / self.card.memory_gbps / 1000 * CYCLES_PER_MICROSECOND
+        cycles = _blend(c.blend, own, from_l2 * c.l2_byte / self.card.sms, memory * c.memory)
+        cycles += c.start + c.cluster * (self._cluster > 1) + c.consumer * t.consumers
+        cycles += t.wgmma * (c.last_byte + c.last_byte_alone / t.team) * stored + c.fill * step
+        cycles += cut * self._adding_up(mode, slices, rows * columns * p.operands.partial_type.size)
+        cycles += (mode == "stream") * cut * c.stream_step * steps / waves * step
+        cycles += t.repacks * (4000 + 2.5 * memory) + t.swapped
+
+        busy = p.flops / 2 * size / WGMMA_BYTE_PRODUCTS / self.card.sms
+        energy = busy * (c.mma_energy + c.shared_energy * t.shared / t.mma)
+        energy += (
+            c.l2_energy * from_l2 / self.card.sms + c.memory_energy * from_memory / self.card.sms
+        )
+        slowdown = np.maximum(1, t.wgmma * energy / cycles) ** c.power_law
+        return cycles * slowdown / CYCLES_PER_MICROSECOND
+
+    def _memory_bytes(self, p: GemmProblem, waves: Any, area: Any) -> Any:
+        """Each wave reads a band of A and one of B, unless they are small enough to stay in L2."""
+        size = p.a.dtype.size
+        inputs = (p.m + p.n) * p.k * size * p.batch
+        if min(p.m, p.n) * p.k * size < self.card.l2_bytes / 4:
+            return p.bytes
+        reread = 1.5 * waves * np.sqrt(area * self.card.sms) * p.k * size
+        return p.bytes + np.maximum(0, reread - inputs)
+
+    def _adding_up(self, mode: str, slices: Any, partial_bytes: Any) -> Any:
+        c = self.constants
+        if mode == "stream":
+            return c.stream + c.stream_byte * partial_bytes
+        shared_out = c.split + c.split_byte * partial_bytes + c.slice * slices
+        if mode == "parallel":
+            return shared_out + 2000
+        return shared_out + (1 - self.traits.wgmma) * slices * partial_bytes / 30  # by one block
 
 
-def tile_order(
-    p: GemmProblem, c: GemmConfig, card: Card, raster_order: str | None
-) -> tuple[str, int]:
-    """The raster order, unless it is given, and the width of a band."""
-    order = raster_order or ("along_m" if p.m > p.n else "along_n")
-    sides = (c.cta_m * c.cluster_m, c.cta_n * c.cluster_n)
-    (across, forward), extent = (sides, p.m) if order == "along_n" else (sides[::-1], p.n)
-    workers = card.sms // (c.cluster_m * c.cluster_n)
-    square = max(1, round((workers * forward / across) ** 0.5))
-    count = ceil_div(extent, across)
-    return order, ceil_div(count, max(1, round(count / square)))
+def _skewed(p: GemmProblem, unit: int) -> float:
+    """The share of the inputs whose rows do not start on multiples of `unit` bytes."""
+    o = p.operands
+    pitches = ((p.m, p.k)[o.a.inner], (p.n, p.k)[o.b.inner])
+    return sum(pitch * p.a.dtype.size % unit > 0 for pitch in pitches) / 2
+
+
+def tile_orders(
+    p: GemmProblem, c: GemmConfig, card: Card, order: str | None
+) -> list[tuple[str, int]]:
+    """Raster orders, unless one is given, with widths of bands: the best first.
+
+    Bands cut the shorter side, so that a wave is about square, or as wide as stays in L2.
+    """
+    choices = []
+    for name in [order] if order else ["along_m", "along_n"][:: 1 if p.m > p.n else -1]:
+        sides = (c.cta_m * c.cluster_m, c.cta_n * c.cluster_n)
+        (across, forward), extent = (sides, p.m) if name == "along_n" else (sides[::-1], p.n)
+        square = math.sqrt(card.sms / (c.cluster_m * c.cluster_n) * forward / across)
+        kept = card.l2_bytes / 4 / (across * p.k * p.a.dtype.size)
+        count = ceil_div(extent, across)
+        for width in (max(square, kept), 2 * square, square / 2):
+            choices.append((name, ceil_div(count, max(1, round(count / width)))))
+    return list(dict.fromkeys(choices))

@@ -95,7 +95,7 @@ def working_registers(kernel: GemmKernel) -> int:
 
 
 def pairs_up(kernel: GemmKernel) -> bool:
-    """Whether registers are capped so that two blocks share an SM, each hiding the other's barriers."""
+    """Whether registers are capped so that two blocks share an SM, hiding each other's waits."""
     limit = register_limit(2 * threads(kernel))
     fits = threads(kernel) <= 512 and shared_bytes(kernel) <= _PAIR_BYTES
     return fits and working_registers(kernel) <= limit < 255

@@ -29,8 +29,8 @@ def sum_error(p: GemmProblem, simt: bool) -> float:
     """The error that summing k products may leave, relative to the size of the sums.
 
     Roundings to nearest add up as a random walk. Tensor cores cut off their f32 and fp8 sums, once
-    an instruction, and those errors all point one way. The worst-case bound, k times the unit, would
-    pass a D of zeros.
+    an instruction, and those errors all point one way. The worst-case bound, k times the unit,
+    would pass a D of zeros.
     """
     if p.accum.is_integer:
         return 0.0

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Given = tuple[tuple[str, Any], ...]
 
 _RUN_TIME = ("raster_order", "swizzle_size")
+_PER_TILE = 4
 _REFERENCE_TILES = 32  # along m and n, of the problem for which a given tile is completed
 
 
@@ -48,34 +49,39 @@ class GemmRequest:
         return self._ranked(card, large, splits=pins.get("split_k_mode") == "parallel")
 
     def candidates(self, card: Card, budget: int) -> list[GemmCase]:
-        """The model's best, with few of each tile so that its mistakes cannot fill the list."""
-        chosen = [next(self.ranked(card))]
+        """The model's best, with few of each tile so that its mistakes cannot fill the list.
+
+        Other tile orders of the first few come next: they cost no compiling.
+        """
+        first = next(self.ranked(card))
+        varied: list[GemmCase] = [first]
+        alike: list[GemmCase] = []
         seen: Counter[tuple[object, ...]] = Counter()
-        spare = []
         for case in self._ranked(card, self.problem, splits=True):
-            if len(chosen) >= budget or len(spare) > 20 * budget:
+            if len(varied) >= budget or len(alike) > 10 * budget:
                 break
             c = case.config
-            tile = (c.schedule, c.cta_m, c.cta_n, c.swap_ab, case.kernel.split)
+            tile = (c.schedule, *sorted((c.cta_m, c.cta_n)), case.kernel.split)
             seen[tile] += 1
-            if case != chosen[0]:
-                (chosen if seen[tile] <= 3 else spare).append(case)
-        return [*chosen, *spare][:budget]
+            if case != first:
+                (varied if seen[tile] <= _PER_TILE else alike).append(case)
+        reordered = [other for case in varied[:2] for other in self._orders(case.config, card)[1:]]
+        reordered = reordered[: budget // 4]
+        kept = budget - len(reordered)
+        return [*varied[:kept], *reordered, *varied[kept:], *alike][:budget]
 
     def _ranked(self, card: Card, modelled: GemmProblem, splits: bool) -> Iterator[GemmCase]:
-        p, pins = self.problem, dict(self.given)
+        p = self.problem
         compiled = tuple(pin for pin in self.given if pin[0] not in _RUN_TIME)
-        configs = _valid(compiled, p.operands, card.target)
-        found = False
+        configs, found = _valid(compiled, p.operands, card.target), False
         if configs:
-            for config in self._by_prediction(
-                configs, _model(compiled, p.operands, card), modelled, splits
-            ):
+            model = _model(compiled, p.operands, card)
+            for config in self._by_prediction(configs, model, modelled, splits):
                 if rules.size_objection(config, p) is None:
                     found = True
-                    yield self._ordered(config, card)
+                    yield self._orders(config.with_true_copy_bytes(p.operands), card)[0]
         if not found:
-            raise _search(p.operands, card.target, p).refusal(pins)
+            raise _search(p.operands, card.target, p).refusal(dict(self.given))
 
     def _by_prediction(
         self, configs: list[GemmConfig], model: Model, modelled: GemmProblem, splits: bool
@@ -85,27 +91,31 @@ class GemmRequest:
         pins = dict(self.given)
         mode = pins.get("split_k_mode", "serial")
         given = np.full(len(configs), pins.get("split_k_slices", 1))
-        options = [(mode, given, True)]
+        options: list[tuple[str, Any, Any]] = [(mode, given, True)]  # and where each applies
         if splits and "split_k_slices" not in pins and mode != "stream":
-            filling = model.filling_slices(self.problem)
-            options.append((mode, filling, filling > 1))
+            most, wgmma = model.filling_slices(self.problem), model.traits.wgmma > 0
+            options += [(mode, slices, slices > 1) for slices in (most, most // 2)]
             if "split_k_mode" not in pins:
-                options.append(("stream", given, model.t.wgmma > 0))
-        times = np.concatenate(
-            [np.where(ok, model.microseconds(modelled, mode, n), np.inf) for mode, n, ok in options]
-        )
-        for flat in np.argsort(times, kind="stable")[: np.isfinite(times).sum()]:
+                options += [("stream", given, wgmma), ("parallel", most, (most > 1) & ~wgmma)]
+        times = np.full((len(options), len(configs)), np.inf)
+        for row, (mode, slices, applies) in zip(times, options, strict=True):
+            if np.any(applies):
+                predicted = model.microseconds(modelled, mode, np.maximum(slices, 1))
+                np.copyto(row, predicted, where=applies)
+        for flat in np.argsort(times, axis=None, kind="stable")[: np.isfinite(times).sum()]:
             option, index = divmod(int(flat), len(configs))
             mode, slices, _ = options[option]
             yield configs[index]._replace(split_k_mode=mode, split_k_slices=int(slices[index]))
 
-    def _ordered(self, config: GemmConfig, card: Card) -> GemmCase:
-        from .model import tile_order
+    def _orders(self, config: GemmConfig, card: Card) -> list[GemmCase]:
+        from .model import tile_orders
 
         pins = dict(self.given)
-        order, band = tile_order(self.problem, config, card, pins.get("raster_order"))
-        config = config._replace(raster_order=order, swizzle_size=pins.get("swizzle_size", band))
-        return GemmCase(self.problem, config.with_true_copy_bytes(self.problem.operands))
+        configs = (
+            config._replace(raster_order=order, swizzle_size=pins.get("swizzle_size", band))
+            for order, band in tile_orders(self.problem, config, card, pins.get("raster_order"))
+        )
+        return [GemmCase(self.problem, config) for config in dict.fromkeys(configs)]
 
 
 def _search(operands: Operands, target: Target, problem: GemmProblem | None) -> Search[GemmConfig]:
@@ -126,4 +136,4 @@ def _model(given: Given, operands: Operands, card: Card) -> Model:
     from .model import Model  # numpy loads only once there is something to rank
 
     configs = _valid(given, operands, card.target)
-    return Model(configs, [config.kernel(operands) for config in configs], card)
+    return Model([config.kernel(operands) for config in configs], card)

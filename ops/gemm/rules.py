@@ -10,7 +10,7 @@ from ..targets import Target
 from . import hopper_plan, multistage_plan
 from .case import cluster_tiles
 from .config import GemmConfig
-from .kernel import GemmKernel, Operands, joined, register_limit
+from .kernel import TMA_ALIGN, GemmKernel, Operands, joined, register_limit
 from .problem import GemmProblem
 from .support import (
     FP8_CC,
@@ -55,6 +55,11 @@ def size_objection(config: GemmConfig, problem: GemmProblem) -> Objection | None
         return Objection(
             Stage.SIZE, f"--split_k_slices={config.split_k_slices}: {count}", ("split_k_slices",)
         )
+    o, longest = problem.operands, max(problem.m, problem.n)
+    repacks = config.schedule != "multistage" and min(o.a.align, o.b.align) < TMA_ALIGN
+    if repacks and problem.batch * (longest + 128) * (problem.k + 128) * o.a.dtype.size >= 2**34:
+        reason = "TMA needs 16-byte row pitches, and operands over 16 GiB are not repacked for it"
+        return Objection(Stage.SIZE, reason, ("schedule", *_INST))
     blocks = cluster_tiles(problem, config) * config.cluster_m * config.cluster_n
     if blocks * config.split_k_slices >= 2**31:
         return Objection(
@@ -117,7 +122,7 @@ def _wgmma(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[Object
 def _warpgroups(c: GemmConfig) -> Iterator[Objection]:
     allowed = (2, 3) if c.schedule == "pingpong" else (1, 2, 3)
     if c.consumers not in allowed:
-        reason = f"the {c.schedule} schedule has {allowed[0]} to 3 consumer warpgroups, not {c.consumers}"
+        reason = f"{c.schedule} has {allowed[0]} to 3 consumer warpgroups, not {c.consumers}"
         yield Objection(Stage.FAMILY, f"--consumers, --warps_n: {reason}", ("consumers", "warps_n"))
     sharing = 1 if c.schedule == "pingpong" else c.consumers
     if c.warps_n != sharing:
@@ -160,7 +165,7 @@ def _wgmma_shape(c: GemmConfig, kernel: GemmKernel) -> Iterator[Objection]:
     for side, operand in enumerate((o.a, o.b)):
         axis, sharers = (side if operand.inner else 2), kernel.cluster[1 - side]
         if kernel.tile[axis] % (8 * sharers):
-            rule = f"{sharers} blocks each load a share of it, so it must be a multiple of {8 * sharers}"
+            rule = f"{sharers} blocks share its load, so it must be a multiple of {8 * sharers}"
             yield against(axis, rule, clusters[1 - side])
 
 
@@ -200,7 +205,7 @@ def _multistage(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[O
     per_instruction = 32 if kernel.is_simt else c.inst_m * c.inst_n * c.inst_k
     unrolled = c.cta_m * c.cta_n * c.cta_k // (threads // 32 * per_instruction)
     if unrolled > MAX_UNROLLED:
-        reason = f"{_flag(c, 'cta_k')} unrolls to {unrolled:,} instructions; the limit is {MAX_UNROLLED:,}"
+        reason = f"{_flag(c, 'cta_k')} unrolls to {unrolled:,} instructions, over {MAX_UNROLLED:,}"
         yield Objection(Stage.REGISTERS, reason, ("cta_k",), unrolled)
 
 

@@ -134,7 +134,7 @@ def unit_at(split: str, work: Work, worker: Any, index: Any, ints: Integers) -> 
 
 
 def _stream_range(work: Work, worker: Any, ints: Integers) -> tuple[Any, Any]:
-    """A worker's share of the last wave's k-tiles, laid end to end. It touches two tiles at most."""
+    """A worker's share of the last wave's k-tiles, laid end to end. It spans two tiles at most."""
     total, end = (work.tiles - work.whole) * work.k_tiles, (worker + 1) * work.piece
     return worker * work.piece, ints.select(end < total, end, total)
 

@@ -58,7 +58,8 @@ def store(address: Any, words: Words, size: int, where: Any = None) -> None:
 
 def copy_async(shared: Any, source: Any, size: int, where: Any, real: Any = None) -> None:
     """cp.async of 4, 8 or 16 bytes. Where `real` is false it writes zeros and reads nothing."""
-    code = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global.L2::128B [{{$r0}}], [{{$r1}}], {size}"
+    cache = "cg" if size == 16 else "ca"
+    code = f"cp.async.{cache}.shared.global.L2::128B [{{$r0}}], [{{$r1}}], {size}"
     if real is None:
         emit(f"{code};", [], [shared, source], predicate=where)
     else:

@@ -173,7 +173,7 @@ class GlobalTile(Fixed):
 def matrix(
     address: Any, size: int, align: int, shape: Any, inner: int, pitch: Any, stride: Any
 ) -> Any:
-    """A (rows, columns, batches) tensor of `size`-byte elements, whose `inner` mode is contiguous."""
+    """A (rows, columns, batches) tensor of `size`-byte elements, contiguous along `inner`."""
     element = getattr(cutlass, f"Uint{8 * size}")
     pointer = cute.make_ptr(element, address, cutlass.AddressSpace.gmem, assumed_align=align)
     pitch, stride = (cute.assume(Int64(x), divby=align // size) for x in (pitch, stride))

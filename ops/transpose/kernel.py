@@ -56,7 +56,7 @@ class TransposeKernel:
 
     @property
     def swizzle(self) -> Swizzle:
-        """Threads that store neighbouring vectors read one column, so their rows get different banks."""
+        """Threads that store neighbouring vectors read one column, so their rows change banks."""
         base = log2(self.chunk_bytes // self.size)
         shift = log2(self.tile[1] * self.store_bytes // self.size) - base
         return Swizzle(min(log2(BANK_ROW_BYTES // self.chunk_bytes), shift), base, shift)

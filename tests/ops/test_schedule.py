@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from support import case
 from tileprof.ops.gemm import schedule
 from tileprof.ops.gemm.case import Addresses, GemmCase
-from tileprof.ops.gemm.scratch import slot_bytes
 from tileprof.ops.gemm.schedule import PYTHON
+from tileprof.ops.gemm.scratch import slot_bytes
 
 BASE = case(
     "gemm schedule=cooperative cta_m=64 cta_n=64 cta_k=64 cluster_m=1 cluster_n=1 swap_ab=0"

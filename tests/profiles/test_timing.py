@@ -1,14 +1,13 @@
 import pytest
 
-from tileprof.profiles import timing, tuning
+from tileprof.ops.errors import MachineError
+from tileprof.ops.targets import TARGETS
+from tileprof.profiles import device, timing, tuning
 from tileprof.profiles.bench import rotation
 from tileprof.profiles.device import Device
 from tileprof.profiles.result import Outcome
 from tileprof.profiles.settings import Settings, locate
 from tileprof.profiles.timing import Block, Time
-from tileprof.ops.errors import MachineError
-from tileprof.ops.targets import TARGETS
-from tileprof.profiles import device
 
 
 class Scripted:
@@ -67,7 +66,9 @@ def _measurer(screened, final):
 
 def test_the_reported_time_is_the_second_measurement():
     screened = {"lucky": 0.99, "good": 1.0, "slow": 2.0, "wrong": None}
-    outcomes = tuning.tune(screened, _measurer(screened, {"lucky": 1.1, "good": 1.01}))
+    outcomes = tuning.tune(
+        list(screened), screened, _measurer(screened, {"lucky": 1.1, "good": 1.01})
+    )
     ranked = sorted(outcomes, key=lambda case: tuning.rank(outcomes[case]))
     assert ranked == ["good", "lucky", "slow", "wrong"]
     assert (outcomes["good"].time.milliseconds, outcomes["slow"].final) == (1.01, False)
@@ -75,7 +76,9 @@ def test_the_reported_time_is_the_second_measurement():
 
 def test_when_the_finalist_breaks_down_the_next_best_is_measured():
     screened = {"stale": 1.0, "slow": 2.0}
-    outcomes = tuning.tune(screened, _measurer(screened, {"stale": None, "slow": 2.1}))
+    outcomes = tuning.tune(
+        list(screened), screened, _measurer(screened, {"stale": None, "slow": 2.1})
+    )
     assert (outcomes["stale"].disposition, outcomes["slow"].final) == ("incorrect", True)
 
 

@@ -136,8 +136,10 @@ def _produce(block: _Block, loader: Loader) -> None:
         if index == 0:
             memory.emit("// the first tile is worked out before the wait", [], list(where))
             block.await_start()
-        for k_tile in cutlass.range(unit.k_first, unit.k_first + unit.k_count, unroll=1):
-            loader.fill(at, where, k_tile)
+        # Every second unit runs k backwards, and so begins with what the last one left in L2.
+        first, step = unit.k_first + (index & 1) * (unit.k_count - 1), 1 - 2 * (index & 1)
+        for k_tile in cutlass.range(unit.k_count, unroll=1):
+            loader.fill(at, where, first + step * k_tile)
             at = ring.next(at)
     if cutlass.const_expr(block.kernel.cluster_size > 1):
         # Neighbours signal this block's barriers, so it must outlive their last release.
@@ -171,7 +173,7 @@ class _Consumer(Fixed):
         waiting = self.epilogue.nothing_waiting(self.defers)
         for index in cutlass.range(count, unroll=1):
             unit = self.block.unit(index)
-            if cutlass.const_expr(not self.pingpong):
+            if cutlass.const_expr(not self.pingpong):  # noqa: SIM114
                 at, waiting = self._work_on(unit, index, count, at, waiting)
             elif self._owns(index):
                 at, waiting = self._work_on(unit, index, count, at, waiting)

@@ -94,7 +94,7 @@ class _Copier(Fixed):
         self.source, self.target = panel.at(self.origin).kept(), tile.at(self.origin).kept()
 
     def copy(self, offset: Any, k_tile: Any, live: Any, ragged: bool) -> None:
-        """Rows past the matrix are left as they are: they reach only outputs that are not stored."""
+        """Rows past the matrix are left unwritten: they reach only outputs that are not stored."""
         source = self.source.at((0, k_tile * self.depth))
         rows = INTEGERS.select(live, source.left[0], 0)
 

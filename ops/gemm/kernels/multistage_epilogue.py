@@ -1,4 +1,4 @@
-"""The multistage kernel's epilogue: sums pass through the idle stages to come out in whole lines."""
+"""The multistage kernel's epilogue: sums pass through the idle stages to leave in whole lines."""
 
 import math
 from typing import Any

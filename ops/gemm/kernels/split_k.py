@@ -104,7 +104,7 @@ def add_up(
     runs: cutlass.Constexpr,
     parts: cutlass.Constexpr,
 ) -> None:
-    """Finish runs `first`, `first + threads`, ... below `stop`, loading `runs` x `parts` at once."""
+    """Finish runs `first`, `first + threads`, ... below `stop`; `runs` x `parts` load at once."""
     for start in cutlass.range(first, stop, threads * runs, unroll=1):
         numbers = [start + i * threads for i in range(runs)]
         sums = [NUMERIC[slots.dtype](0) for _ in range(runs * RUN)]
@@ -147,7 +147,7 @@ def _add_parts(
 
 @cute.jit
 def add_up_share(slots: Slots, tile: OutputTile, thread: Any, threads: cutlass.Constexpr) -> None:
-    """Each part finishes an equal share of the tile, with as many loads in flight as it can have."""
+    """Each part finishes an equal share of the tile, with many loads in flight."""
     share = ceil_div(slots.runs // 8, slots.unit.parts) * 8
     first = slots.unit.part * share
     stop = cutlass.min(first + share, slots.runs)

@@ -1,4 +1,4 @@
-"""The multistage kernel's FMA step: each thread forms the outer product of a few runs of A and B."""
+"""The multistage kernel's FMA step: each thread forms the outer product of runs of A and B."""
 
 from typing import Any
 

@@ -12,7 +12,7 @@ from cutlass import Int16, Int32, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...arith import log2, round_up
-from ...kernels import record
+from ...kernels import memory, record
 from ...kernels.tiles import Fixed, along
 from ..hopper_plan import SWIZZLE_ALIGN, atom_bytes
 from ..kernel import GemmKernel
@@ -38,7 +38,7 @@ def shared_pointer(element: Any, address: Any, swizzle: Any) -> Any:
 
 
 def stage_layout(kernel: GemmKernel, side: int, rows: int | None = None) -> Any:
-    """(rows, K, stages). `rows` lets wgmma see 64 rows of a shorter tile: the rest are never stored."""
+    """(rows, K, stages). `rows` lets wgmma see 64 rows of a shorter tile."""
     operand, extents = kernel.input(side), (kernel.tile[side], kernel.tile[2])
     atom = atom_bytes(kernel, side) // operand.dtype.size
     seen = (rows or extents[0], extents[1])
@@ -80,6 +80,13 @@ def make_load(kernel: GemmKernel, side: int, matrix: Any) -> Any:
     )
 
 
+def _wait(barrier: Any, phase: Any) -> None:
+    """The DSL's wait sleeps between tries, which costs kernels with small tiles up to 14% (H200)."""
+    attempt = "mbarrier.try_wait.parity.shared::cta.b64 p, [{$r0}], {$r1};"
+    code = f"{{ .reg .pred p; again: {attempt} @!p bra again; }}"
+    memory.emit(code, [], [Int32(barrier.toint()), Int32(phase)])
+
+
 class Ring(Fixed):
     def __init__(self, kernel: GemmKernel, base: Any, barriers: Any) -> None:
         self.kernel = kernel
@@ -111,10 +118,10 @@ class Ring(Fixed):
         return Position(Int32(ahead % stages), at.phase ^ (Int32(ahead // stages) & 1))
 
     def await_full(self, at: Position) -> None:
-        cute.arch.mbarrier_wait(self.full + at.stage, at.phase)
+        _wait(self.full + at.stage, at.phase)
 
     def await_empty(self, at: Position) -> None:
-        cute.arch.mbarrier_wait(self.empty + at.stage, at.phase ^ 1)  # passes on the first lap
+        _wait(self.empty + at.stage, at.phase ^ 1)  # passes on the first lap
 
     @cute.jit
     def release(self, stage: Any, where: Any) -> None:

@@ -37,7 +37,7 @@ def _operation(kernel: GemmKernel) -> Any:
 
 
 class Multiplier(Fixed):
-    """The sums of one warpgroup, whose share of the tile begins at `corner`: a set per instruction."""
+    """The sums of the warpgroup whose share of a tile begins at `corner`: a set per instruction."""
 
     def __init__(self, kernel: GemmKernel, ring: Ring, corner: Coord) -> None:
         self.kernel, self.ring, self.op = kernel, ring, _operation(kernel)
@@ -67,7 +67,7 @@ class Multiplier(Fixed):
         record.note_layout("wgmma C", mma.tv_layout_C_tiled)
 
     def block(self, slab: int, column: int) -> list[Any]:
-        """This thread's four sums in the 64 x 8 block at `column`: two in a row, two 8 rows down."""
+        """A thread's sums in the 64 x 8 block at `column`: two in a row, two 8 rows down."""
         instruction, within = divmod(column, self.kernel.inst[1])
         sums, numeric = self.sums[slab, instruction], NUMERIC[self.kernel.operands.partial_type]
         return [numeric(sums[within // 2 + i]) for i in range(4)]
@@ -91,7 +91,7 @@ class Multiplier(Fixed):
         warpgroup.commit_group()
 
     def promote(self, stage: Any) -> None:
-        """Multiply one k-tile into the short sums, a part at a time, and add them to the true ones."""
+        """Multiply one k-tile into the short sums, and add them to the true ones."""
         blocks, step = (
             self.kernel.tile[2] // self.kernel.inst[2],
             PROMOTION_K // self.kernel.inst[2],

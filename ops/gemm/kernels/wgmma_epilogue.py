@@ -265,7 +265,7 @@ class Epilogue(Fixed):
     def _carry(self, buffer: SharedTile, piece: _Piece, tile: OutputTile) -> None:
         d, shape = self.kernel.operands.d, (self.plan.rows, piece.width)
         size = math.gcd(d.align, group_tile(self.kernel)[d.inner] * d.dtype.size)
-        # A piece of two 128-byte halves is dealt half by half, so that steps never carry between them.
+        # Rows of two 128-byte halves are dealt half by half, so that no step carries between them.
         most = _piece_layout(self.kernel, piece.width)[1] // size
         access = Partition.dealt(shape, d.inner, size // d.dtype.size, GROUP, most)
         access.note(f"read sD, {piece.width} wide", "ld.shared", size, buffer)

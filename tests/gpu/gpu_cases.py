@@ -1,0 +1,126 @@
+"""The kernels that the GPU tests run. `python tests/gpu/gpu_cases.py` builds them, with no GPU."""
+
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from support import PASTED, accepted, cases, draw_multistage, draw_transpose, draw_wgmma
+from tileprof.ops.targets import TARGETS, known_cards
+from tileprof.profiles.builder import Builder
+from tileprof.profiles.cache import Cache
+
+HOPPER = known_cards(TARGETS["sm_90a"])
+TILE = "cta_m=128 cta_n=128 cta_k=64 stages=4 cluster_m=2 cluster_n=1 swap_ab=0 consumers=2"
+COOPERATIVE = f"schedule=cooperative {TILE}"
+FAULTY = f"gemm m=264 n=392 k=512 batch_count=2 {COOPERATIVE}"
+TIMED = f"gemm m=4096 n=4096 k=4096 A=bf16 {COOPERATIVE}"
+
+DRAWN = (
+    accepted(draw_wgmma, 110, 1)
+    + accepted(draw_multistage, 100, 1)
+    + accepted(draw_transpose, 30, 1)
+)
+
+# No kernel flags: the choice for each of these must be right.
+ANY_PROBLEM = [
+    "gemm m=1 n=105 k=107",
+    "gemm m=12 n=50 k=5",
+    "gemm m=16 n=1000 k=2048 A=f32:row B=f32:row",
+    "gemm m=1088 n=2048 k=2048 A=e4m3",
+    "gemm m=3088 n=1 k=4736 A=e4m3",
+    "gemm m=16840 n=160 k=16840 A=e4m3",
+    "gemm m=64 n=128 k=256 batch_count=32",
+    "gemm m=1 n=1 k=1 A=f16,tf32,f32,f64,e5m2,s8",
+    "gemm m=301 n=203 k=107 A=bf16:column,tf32:column,f64:column,e4m3:column,s8:column B=*:row",
+    "gemm m=520 n=264 k=304 A=e4m3 B=e5m2 C=f32:column D=e4m3:row beta=0.5",
+    "gemm m=8 n=8 k=8 batch_count=70000 A=f16,f32",
+    "gemm m=2048 n=5001 k=1023 A=bf16",
+    "gemm m=256 n=256 k=500000 A=bf16",
+    "transpose m=1,1021 n=1,2053 dtype=u8,f16,f32,f64",
+    "transpose m=2048 n=4096 dtype=u8,f16,f32,f64",
+    "transpose m=4 n=4 batch_count=70000",
+]
+
+GIVEN_FLAGS = [
+    "gemm " + PASTED.replace("\\", " "),
+    "gemm m=1536 n=1 k=3840 A=s8 split_k_slices=1:6 split_k_mode=serial,parallel",
+    "gemm m=1536 n=1 k=3840 A=s8 split_k_slices=1:6 split_k_mode=serial,parallel inst_m=16",
+    f"gemm m=1000 n=520 k=328 A=f16:row,f16:column B=*:row,*:column C=*:row,*:column {COOPERATIVE}",
+    f"gemm m=3000 n=5008 k=64,200,2000 split_k_mode=serial,stream {COOPERATIVE}",
+    f"gemm m=3000 n=5008 k=200 alpha=2 beta=1 split_k_mode=serial,stream schedule=pingpong {TILE}",
+    # More than 2^31 elements in D, and in A.
+    f"gemm m=65544 n=32776 k=64 {COOPERATIVE}",
+    f"gemm m=65544 n=64 k=32776 {COOPERATIVE}",
+    "gemm m=65544 n=32776 k=64 inst_m=16 cta_m=128 cta_n=128",
+    "gemm m=65544 n=64 k=32776 inst_m=16 cta_m=128 cta_n=128",
+    "transpose m=65384 n=65384 dtype=u8",
+]
+
+# What other targets choose, run here.
+OTHER_TARGETS = [
+    (line, known_cards(target)[0])
+    for target in TARGETS.values()
+    if not target.has_wgmma
+    for line in ("gemm m=2048 n=2048 k=1024 A=bf16,tf32,f32,f64,s8", "gemm m=16 n=1000 k=4098")
+]
+
+# Where a dropped k-tile is hardest to see.
+HARD_TO_CHECK = [
+    "gemm m=256 n=256 k=16384 accum=f16 inst_m=16 cta_m=64 cta_n=64",
+    "gemm m=256 n=256 k=16384 accum=f16 inst_m=64 cta_m=64 cta_n=64",
+    "gemm m=256 n=256 k=16384 A=e4m3 D=e4m3 fast_accum=0,1 cta_m=64 cta_n=64",
+    "gemm m=256 n=256 k=16384 A=s8 D=s8 cta_m=64 cta_n=64",
+    "gemm m=256 n=256 k=500000 cta_m=64 cta_n=64",
+]
+
+REPEATABLE = [
+    f"gemm m=512 n=512 k=8192 split_k_slices=7 split_k_mode=serial,parallel {COOPERATIVE}",
+    f"gemm m=2304 n=2048 k=4096 split_k_mode=stream {COOPERATIVE}",
+    "gemm m=512 n=512 k=8192 split_k_slices=7 inst_m=16 cta_m=128 cta_n=128",
+]
+
+# One small case of each family, for compute-sanitizer.
+SANITIZED = [
+    f"gemm m=264 n=392 k=200 beta=0,1 {COOPERATIVE}",
+    f"gemm m=264 n=391 k=201 schedule=pingpong {TILE}",
+    f"gemm m=264 n=392 k=520 split_k_slices=3 split_k_mode=serial,parallel {COOPERATIVE}",
+    f"gemm m=264 n=392 k=520 split_k_mode=stream {COOPERATIVE}",
+    "gemm m=100 n=72 k=200 inst_m=16 cta_m=64 cta_n=64 warps_k=2 split_k_slices=1,2",
+    "gemm m=101 n=71 k=201 A=f32,s8:column beta=1 cta_m=64 cta_n=64",
+    "transpose m=101,256 n=272 dtype=u8,f32 cta_m=64 cta_n=64 threads=128",
+]
+
+
+def all_kernels():
+    lines = [
+        FAULTY,
+        TIMED,
+        *DRAWN,
+        *ANY_PROBLEM,
+        *GIVEN_FLAGS,
+        *HARD_TO_CHECK,
+        *REPEATABLE,
+        *SANITIZED,
+    ]
+    pairs = [*((line, card) for line in lines for card in HOPPER), *OTHER_TARGETS]
+    return list(dict.fromkeys(case.kernel for line, card in pairs for case in cases(line, card)))
+
+
+def main():
+    cache = Cache()
+    builder = Builder(cache, "sm_90a", None, 300)
+    try:
+        builds = {kernel: builder.submit(kernel) for kernel in all_kernels()}
+        print(f"Building {len(builds)} kernels into {cache.folder}", flush=True)
+        failures = [
+            f"{k.name}: {b.result().failure}" for k, b in builds.items() if b.result().failure
+        ]
+    finally:
+        builder.close()
+    cache.make_portable()
+    sys.exit("\n".join(failures) or None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,219 @@
+"""Kernels and the timer, on a Hopper GPU. `gpu_cases.py` builds what they need."""
+
+import shutil
+import statistics
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import gpu_cases
+from support import FAULTS, case, cases
+from tileprof.profiles import timing
+from tileprof.profiles.bench import Bench, Launcher
+from tileprof.profiles.builder import Builder
+from tileprof.profiles.cache import Cache
+from tileprof.profiles.device import find_device
+from tileprof.profiles.runner import Runner
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def artifact():
+    cache = Cache()
+    builder = Builder(cache, "sm_90a", None, 300)
+
+    def build(made):
+        assert builder.submit(made.kernel).result().failure == ""
+        return cache.load(made.kernel, "sm_90a")
+
+    yield build
+    builder.close()
+
+
+@pytest.fixture(scope="module")
+def failures(artifact):
+    """Runs in the child process, so that a crash fails one test."""
+    runner = Runner(find_device(), Cache(), "warm", 60)
+
+    def run(some_cases):
+        for made in some_cases:
+            artifact(made)
+        outcomes = {made: runner.measure([made], timing.SCREEN)[0] for made in some_cases}
+        return [
+            (made.kernel.name, x.reason)
+            for made, x in outcomes.items()
+            if x.disposition != "passed"
+        ]
+
+    yield run
+    runner.close()
+
+
+@pytest.fixture(scope="module")
+def bench():
+    return Bench(find_device(), Cache().runtime())
+
+
+@pytest.fixture
+def opened(bench, artifact):
+    def launcher(made, l2="warm"):
+        bench.open(made.problem, l2)
+        return Launcher(bench, made, artifact(made))
+
+    return launcher
+
+
+@pytest.mark.parametrize("line", [*gpu_cases.DRAWN, *gpu_cases.ANY_PROBLEM, *gpu_cases.GIVEN_FLAGS])
+def test_what_the_rules_accept_passes(failures, line):
+    assert failures([made for card in gpu_cases.HOPPER for made in cases(line, card)]) == []
+
+
+@pytest.mark.parametrize(("line", "card"), gpu_cases.OTHER_TARGETS)
+def test_other_targets_choices_pass(failures, line, card):
+    assert failures(cases(line, card)) == []
+
+
+def test_planted_faults_are_incorrect(tileprof, monkeypatch):
+    monkeypatch.setattr(Runner, "bench_module", "faulty_bench")
+    monkeypatch.setenv("FAULTS", ",".join(FAULTS))
+    flags = gpu_cases.FAULTY.replace(" ", " --")
+    run = tileprof(f"{flags} --swizzle_size=1:{len(FAULTS) + 1} --format=csv")
+    assert run.code == 1
+    assert [row["Disposition"] for row in run.rows] == ["incorrect"] * len(FAULTS) + ["passed"]
+    assert all(
+        words in row["Reason"] for row, words in zip(run.rows, FAULTS.values(), strict=False)
+    )
+
+
+@pytest.mark.parametrize("line", gpu_cases.HARD_TO_CHECK)
+def test_a_dropped_k_tile_is_caught_where_it_is_hard_to_see(bench, opened, failures, line):
+    assert failures(cases(line)) == []
+    for made in cases(line):
+        launcher, reasons = opened(made), []
+        for trial in bench.workload.exact_trials(made, *launcher.context):
+            short = trial.arguments._replace(k=made.problem.k - made.config.cta_k)
+            bench.bind(launcher.kernel, short)()
+            reasons.append(trial.check().reason)
+        assert any(reasons)
+
+
+@pytest.mark.parametrize("line", gpu_cases.REPEATABLE)
+def test_split_k_gives_the_same_bits_on_every_run(bench, opened, line):
+    for made in cases(line):
+        launch, outputs = opened(made), []
+        for _ in range(20):
+            bench.workload.output.poison()
+            launch(0)
+            outputs.append(bench.workload.output.bytes(0).clone())
+        assert bench.workload.check(made, 0).reason == ""
+        assert all(torch.equal(output, outputs[0]) for output in outputs)
+
+
+def test_c_is_not_read_at_beta_0(bench, opened):
+    made = case(gpu_cases.FAULTY)
+    launcher = opened(made)
+    arguments = bench.workload.arguments(made, 0, *launcher.context)
+    bench.bind(launcher.kernel, arguments._replace(c=arguments.d))()  # D is poisoned with NaN
+    assert bench.workload.check(made, 0).reason == ""
+
+
+def test_cublas_timed_against_itself_is_level(bench, opened):
+    opened(case(gpu_cases.TIMED), "cold")
+    (cublas,) = bench.workload.baselines()
+    twice = [bench.contender(cublas.run, cublas.prepare) for _ in range(2)]
+    first, second = timing.measure(twice, timing.FINAL)
+    print(f"cuBLAS against itself: {first.milliseconds / second.milliseconds:.4f}")
+    assert first.milliseconds / second.milliseconds == pytest.approx(1, abs=0.01)
+
+
+def _profiled(work):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        result = work()
+        torch.cuda.synchronize()
+    return result, [x for x in profile.events() if x.device_type == torch.autograd.DeviceType.CUDA]
+
+
+def test_the_time_agrees_with_torchs_profiler_over_the_same_replays(bench, opened):
+    made = case(gpu_cases.TIMED)
+    replay = bench.contender(opened(made, "cold"), lambda: None)
+    replay.run(0.3)
+    block, events = _profiled(lambda: replay.run(0.2))
+    theirs = statistics.fmean(x.device_time for x in events if made.kernel.name in x.name) / 1000
+    print(f"events {statistics.fmean(block.samples):.5f} ms, torch.profiler {theirs:.5f} ms")
+    assert statistics.fmean(block.samples) == pytest.approx(theirs, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "A=bf16",
+        "C=f16:column beta=2",
+        "A=f16:column B=f16:row alpha=2 batch_count=2",
+        "D=f32",
+        "accum=f16",
+        "A=tf32",
+        "A=f64",
+        "A=e4m3",
+        "A=e4m3 D=bf16:column alpha=2",
+        "A=s8",
+    ],
+)
+def test_the_baseline_computes_the_same_product_and_copies_nothing(bench, flags):
+    made = case(f"gemm m=1024 n=768 k=512 {flags}")
+    bench.open(made.problem, "warm")
+    (cublas,) = bench.workload.baselines()
+    cublas.run(0)
+    cublas.prepare()
+    _, events = _profiled(lambda: cublas.run(0))
+    assert bench.workload.check(made, 0).reason == ""
+    assert events
+    assert [x.name for x in events if "Memcpy" in x.name or "elementwise" in x.name] == []
+
+
+@pytest.mark.skipif(
+    not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not installed"
+)
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_compute_sanitizer_finds_nothing(tool, tmp_path):
+    for operation in ("gemm", "transpose"):
+        lines = [line for line in gpu_cases.SANITIZED if line.startswith(operation)]
+        rows = [{**x.problem.cells(), **x.flags()} for line in lines for x in cases(line)]
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        table = [names, *([str(row.get(name, "")) for name in names] for row in rows)]
+        problems, log = tmp_path / "problems.csv", tmp_path / f"{operation}.log"
+        problems.write_text("\n".join(map(",".join, table)))
+        sanitizer = [
+            "compute-sanitizer",
+            f"--tool={tool}",
+            "--target-processes=all",
+            f"--log-file={log}",
+        ]
+        sanitizer += ["--kernel-name", "kns=tileprof", "--error-exitcode=9"]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "tileprof",
+            operation,
+            "--mode=trace",
+            "--format=csv",
+        ]
+        done = subprocess.run(
+            [
+                "env",
+                "PYTORCH_NO_CUDA_MEMORY_CACHING=1",
+                *sanitizer,
+                *command,
+                f"--problems={problems}",
+            ],
+            capture_output=True,
+            text=True,
+        )
+        report = log.read_text()
+        assert (done.returncode, done.stdout.count(",passed,")) == (0, len(rows)), (
+            report + done.stderr
+        )
+        assert "SUMMARY: 0 " in report
