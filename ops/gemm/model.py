@@ -75,7 +75,7 @@ class Model:
         self._workers = np.floor(card.sms * np.where(self._cluster > 2, 0.91, 1) / self._cluster)
 
     def _grid(self, p: GemmProblem) -> tuple[Any, Any, Any]:
-        """The part of a tile's rows and columns that is inside the matrix, and the cluster tiles."""
+        """The part of a tile's rows and columns inside the matrix, and the cluster tiles."""
         t = self.traits
         m, n = np.where(t.swapped, p.n, p.m), np.where(t.swapped, p.m, p.n)
         down = np.ceil(m / (t.rows * t.cluster_rows))

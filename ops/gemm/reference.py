@@ -12,9 +12,9 @@ from ..dtypes import F16, F32, F64, FP8, S32
 from ..protocol import Verdict
 from .data import Inputs
 from .problem import GemmProblem
+from .support import PROMOTION_K
 
 FP8_SUM_UNIT = 2.0**-13  # tensor cores keep 14 bits of an fp8 sum, and cut off the rest
-PROMOTION_K = 128
 _RANDOM_WALK = 1.5  # on the sums' size, of which a typical partial sum is a fifth: over 7 sigma
 _SUM_SIGMAS = 4
 

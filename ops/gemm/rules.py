@@ -70,6 +70,11 @@ def size_objection(config: GemmConfig, problem: GemmProblem) -> Objection | None
     return None
 
 
+def wgmma_sum_limit(consumers: int) -> int:
+    """Registers for sums. Of 240, 208 leave no spills, and 216 spill 896 bytes."""
+    return hopper_plan.REGISTERS[consumers][1] - 32
+
+
 def _flag(config: GemmConfig, name: str) -> str:
     return f"--{name}={str(getattr(config, name)).lower()}"
 
@@ -110,7 +115,7 @@ def _wgmma(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[Object
         yield Objection(Stage.TYPES, reason, ("inst_k",))
     yield from _wgmma_shape(c, kernel)
     yield from _shared(c, hopper_plan.shared_bytes(kernel), target)
-    limit = hopper_plan.REGISTERS[c.consumers][1] - hopper_plan.SPARE_REGISTERS
+    limit = wgmma_sum_limit(c.consumers)
     note = " (fp8 sums are promoted into a second set, unless --fast_accum)" * kernel.promotes
     yield from _registers(c, hopper_plan.sum_registers(kernel), limit, note)
     widest = hopper_plan.widest_instruction(c.consumers)

@@ -15,6 +15,7 @@ from ..targets import Target
 from . import hopper_plan
 from .config import SCHEDULES, GemmConfig
 from .kernel import Operands
+from .rules import wgmma_sum_limit
 from .support import MMA_SYNC, SIMT_INSTRUCTION, WGMMA_K_BYTES, WGMMA_M, Shape, wgmma_widths
 
 MAX_STAGES = 16
@@ -94,9 +95,7 @@ def _instruction_width(operands: Operands, slabs: int, width: int, consumers: in
     widths = [n for n in wgmma_widths(operands.a.dtype) if width % n == 0] or [8]
     widths = [n for n in widths if n <= hopper_plan.widest_instruction(consumers)] or widths
     if operands.a.dtype in FP8 and not operands.fast_accum and consumers in hopper_plan.REGISTERS:
-        room = (
-            hopper_plan.REGISTERS[consumers][1] - hopper_plan.SPARE_REGISTERS - slabs * width // 2
-        )
+        room = wgmma_sum_limit(consumers) - slabs * width // 2
         widths = [n for n in widths if n // 2 <= room] or widths
     return widths[-1]
 

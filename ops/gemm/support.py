@@ -28,6 +28,7 @@ OUTPUTS: dict[DType, tuple[DType, ...]] = {
 }
 
 FP8_CC = 89  # the first architecture that multiplies or converts fp8
+PROMOTION_K = 128  # the tensor cores' short fp8 sums run over at most this much of k
 SIMT_INPUTS = (F32, F64, F16)
 SIMT_INSTRUCTION = (1, 1, 1)
 

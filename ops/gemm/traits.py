@@ -29,8 +29,8 @@ class Traits(NamedTuple):
     cluster_rows: Any
     cluster_columns: Any
     stages: Any
-    mma: Any  # cycles of a step on the arithmetic units
-    shared: Any  # cycles of a step on shared memory
+    mma: Any = 0  # cycles of a step on the arithmetic units
+    shared: Any = 0  # cycles of a step on shared memory
     wgmma: Any = 0
     pingpong: Any = 0
     defers: Any = 0
@@ -45,11 +45,11 @@ class Traits(NamedTuple):
 
 
 def traits(kernel: GemmKernel, target: Target) -> Traits:
-    common = (kernel.swapped, *kernel.tile, *kernel.cluster, kernel.stages)
-    return _wgmma(kernel, common) if kernel.is_wgmma else _multistage(kernel, common, target)
+    shape = Traits(kernel.swapped, *kernel.tile, *kernel.cluster, kernel.stages)
+    return _wgmma(kernel, shape) if kernel.is_wgmma else _multistage(kernel, shape, target)
 
 
-def _wgmma(kernel: GemmKernel, common: tuple[Any, ...]) -> Traits:
+def _wgmma(kernel: GemmKernel, shape: Traits) -> Traits:
     (rows, columns, depth), size = kernel.tile, kernel.operands.a.dtype.size
     per_block = ceil_div(rows, WGMMA_M) * columns // kernel.inst[1]
     read = per_block * (WGMMA_M + kernel.inst[1]) + rows + columns
@@ -59,11 +59,9 @@ def _wgmma(kernel: GemmKernel, common: tuple[Any, ...]) -> Traits:
         / kernel.cluster[1 - side]
         for side in (0, 1)
     )
-    return Traits(
-        *common,
-        max(rows, WGMMA_M) * columns * depth * size / WGMMA_BYTE_PRODUCTS,
-        read * depth * size / SHARED_BYTES_PER_CYCLE,
-    )._replace(
+    return shape._replace(
+        mma=max(rows, WGMMA_M) * columns * depth * size / WGMMA_BYTE_PRODUCTS,
+        shared=read * depth * size / SHARED_BYTES_PER_CYCLE,
         wgmma=1,
         pingpong=kernel.schedule == "pingpong",
         defers=hopper_plan.deferred_registers(kernel) > 0,
@@ -76,7 +74,7 @@ def _wgmma(kernel: GemmKernel, common: tuple[Any, ...]) -> Traits:
     )
 
 
-def _multistage(kernel: GemmKernel, common: tuple[Any, ...], target: Target) -> Traits:
+def _multistage(kernel: GemmKernel, shape: Traits, target: Target) -> Traits:
     (rows, columns, depth), dtype = kernel.tile, kernel.operands.a.dtype
     threads, size = multistage_plan.threads(kernel), dtype.size
     tensor, fma, double = _RATES.get(target.cc, _CONSUMER_RATES)
@@ -94,7 +92,7 @@ def _multistage(kernel: GemmKernel, common: tuple[Any, ...], target: Target) -> 
         if kernel.is_simt:
             per_read = multistage_plan.simt_run(kernel, side) * 6  # lanes share their runs
         else:
-            per_read = 512 / size if size == 2 or (stage.inner and size < 8) else 32
+            per_read = 512 // size if size == 2 or (stage.inner and size < 8) else 32
         reads += elements * kernel.warps[1 - side] / per_read
     registers, limit = multistage_plan.working_registers(kernel), register_limit(threads)
     by_shared = target.shared_bytes // multistage_plan.shared_bytes(kernel)
@@ -103,6 +101,6 @@ def _multistage(kernel: GemmKernel, common: tuple[Any, ...], target: Target) -> 
     mma *= max(1, 128 / threads / resident) * (1 + 4 * max(0, registers / limit - 1))
     moved = (rows * (kernel.warps[1] + 1) + columns * (kernel.warps[0] + 1)) * depth * size
     shared = max(moved / SHARED_BYTES_PER_CYCLE, reads + copies)
-    return Traits(*common, mma, shared)._replace(
-        stall=60 + waits * MEMORY_LATENCY, resident=resident
+    return shape._replace(
+        mma=mma, shared=shared, stall=60 + waits * MEMORY_LATENCY, resident=resident
     )

@@ -27,7 +27,7 @@ ENUMERATE = "--mode=enumerate --format=csv"
         ("--C=void --beta=1", ["needs a C", "--beta=0"]),
         ("--A=s8 --alpha=0.5", ["32-bit integers"]),
         ("--alpha=nan", ["finite"]),
-        ("--fast_accum", ["fp8"]),
+        ("--A=f16 --fast_accum", ["fp8"]),
         ("--cluster_k=2", ["--cluster_k=2"]),
         ("--mode=profil", ["did you mean profile"]),
         ("--arch=sm_75", ["sm_80"]),

@@ -7,7 +7,7 @@ from support import case
 from tileprof.profiles import builder, cache
 from tileprof.profiles.cache import Cache, source_files
 
-BUILD = "transpose --cta_m=32 --cta_n=32 --threads=64 --format=csv"
+BUILD = "transpose --cta_m=32 --cta_n=32 --threads=512 --format=csv"
 
 
 def test_without_a_driver_it_builds_and_says_that_nothing_ran(tileprof):
@@ -54,8 +54,8 @@ def test_a_built_cache_serves_a_machine_without_the_compiler(tileprof, tmp_path,
     assert Cache().runtime().is_relative_to(tmp_path / "moved")
 
     run = tileprof("transpose --m=64 --n=64 --format=csv")
-    assert (run.rows[0]["Disposition"], run.rows[0]["threads"]) == ("passed", "64")
-    assert "among the kernels in the cache" in run.err or "0 to build" in run.err
+    assert (run.rows[0]["Disposition"], run.rows[0]["threads"]) == ("passed", "512")
+    assert "among the kernels in the cache" in run.err
     missing = tileprof("transpose --dtype=u8")
     assert missing.code == 3
     assert "--mode=build --arch=sm_90a" in missing.err

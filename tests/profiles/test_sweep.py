@@ -53,12 +53,13 @@ def test_a_row_holds_what_was_measured(tileprof):
 
 
 def test_tuning_writes_the_best_first_and_only_finalists_have_a_ratio(tileprof):
-    line = f"{SMALL} --swizzle_size=30,9,2,1 --tune --tune-budget=1 --format=csv"
+    line = f"{SMALL} --swizzle_size=30,12,9,2,1 --tune --tune-budget=1 --format=csv"
     rows = tileprof(line).rows
     assert [(row["swizzle_size"], row["Timing"], bool(row["Speedup"])) for row in rows] == [
         ("1", "final", True),
         ("2", "final", True),
         ("9", "screened", False),
+        ("12", "screened", False),
         ("30", "screened", False),
     ]
     assert tileprof(line, "--best").rows == rows[:1]

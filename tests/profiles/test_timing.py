@@ -11,27 +11,39 @@ from tileprof.profiles.timing import Block, Time
 
 
 class Scripted:
-    def __init__(self, name, log, time_at):
-        self.name, self.log, self.time_at = name, log, time_at
+    """Each block starts at twice the speed, as if on the clock of the contender before."""
+
+    def __init__(self, log, time_at, throttles=()):
+        self.log, self.time_at, self.throttles, self.blocks = log, time_at, throttles, 0
 
     def run(self, seconds):
-        time = self.time_at(self.log.count(self.name))
-        self.log.append(self.name)
-        return Block([time / 2, *[time] * 9], 1500)
+        time = self.time_at(self.blocks)
+        self.blocks += 1
+        self.log.append((self, seconds))
+        return Block([time / 2] * 3 + [time] * 7, 1500, self.throttles)
 
 
 def test_contenders_alternate_and_the_warm_up_is_left_out():
     log = []
-    boosted = Scripted("a", log, lambda i: min(2.0, 1 + i / 5))
-    times = timing.measure([boosted, Scripted("b", log, lambda i: 3.0)], timing.FINAL)
+    boosted, level = Scripted(log, lambda i: min(2.0, 1 + i / 2)), Scripted(log, lambda i: 3.0)
+    times = timing.measure([boosted, level], timing.FINAL)
     assert times == [Time(2.0, 0, 1500, ()), Time(3.0, 0, 1500, ())]
-    assert log == ["a", "b"] * (7 + timing.FINAL.rounds[0])
+    assert log == [(boosted, 0.05), (level, 0.05)] * (3 + 4)
+
+
+def test_blocks_grow_for_all_once_one_is_throttled():
+    log = []
+    cool, hot = Scripted(log, lambda i: 1.0), Scripted(log, lambda i: 1.0, ("power",))
+    times = timing.measure([cool, hot], timing.FINAL)
+    assert [seconds for _, seconds in log] == [0.05] * 2 + [0.2] * 10
+    assert [time.throttles for time in times] == [(), ("power",)]
 
 
 def test_a_noisy_time_is_sampled_until_time_is_up_and_shows_its_spread():
     log = []
-    (time,) = timing.measure([Scripted("a", log, lambda i: 1 + i % 2 / 10)], timing.FINAL)
-    assert len(log) == timing.FINAL.warm_up[1] + timing.FINAL.rounds[1]
+    (time,) = timing.measure([Scripted(log, lambda i: 1 + i % 2 / 10)], timing.FINAL)
+    assert sum(seconds for _, seconds in log[3:]) == pytest.approx(timing.FINAL.seconds)
+    assert time.milliseconds == pytest.approx(1.05)
     assert time.spread == pytest.approx(0.1 / 1.05)
 
 

@@ -81,7 +81,7 @@ def make_load(kernel: GemmKernel, side: int, matrix: Any) -> Any:
 
 
 def _wait(barrier: Any, phase: Any) -> None:
-    """The DSL's wait sleeps between tries, which costs kernels with small tiles up to 14% (H200)."""
+    """The DSL's wait sleeps between tries, which costs small tiles up to 14% (H200)."""
     attempt = "mbarrier.try_wait.parity.shared::cta.b64 p, [{$r0}], {$r1};"
     code = f"{{ .reg .pred p; again: {attempt} @!p bra again; }}"
     memory.emit(code, [], [Int32(barrier.toint()), Int32(phase)])

@@ -13,10 +13,8 @@ from ...kernels.convert import NUMERIC
 from ...kernels.tiles import Coord, Fixed
 from ..hopper_plan import group_tile
 from ..kernel import GemmKernel
-from ..support import WGMMA_M
+from ..support import PROMOTION_K, WGMMA_M
 from .tma_ring import Position, Ring
-
-PROMOTION_K = 128  # the tensor core's short fp8 sums run over this much of k
 
 
 class _MmaTF32Op(warpgroup.MmaF16BF16Op):
