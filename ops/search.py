@@ -11,7 +11,7 @@ from .errors import Refusal
 Pins = Mapping[str, Any]
 Config = TypeVar("Config")
 
-_NEIGHBOURS = 200  # valid configs among which the nearest value of a flag is looked for
+_NEIGHBOURS = 60  # valid configs among which the nearest value of a flag is looked for
 
 
 class Stage(IntEnum):
@@ -30,6 +30,7 @@ class Objection(NamedTuple):
     reason: str
     flags: tuple[str, ...]  # those that could mend it, the cheapest change first
     amount: int = 0  # of what ran out
+    always: bool = False  # it holds however the open flags are filled
 
 
 class Search(Generic[Config]):
@@ -46,10 +47,11 @@ class Search(Generic[Config]):
     def valid(self, pins: Pins) -> Iterator[Config]:
         return (config for config in self._complete(pins) if self._judge(config) is None)
 
-    def refusal(self, pins: Pins) -> Refusal:
+    def refusal(self, pins: Pins) -> Refusal | None:
         """Why `pins` have no valid config, and the least change that gives them one."""
         first = objection = self._objection(pins)
-        assert first, "these flags are valid"
+        if first is None:
+            return None
         kept, dropped = dict(pins), []
         while objection:
             blamed = next((flag for flag in (*objection.flags, *kept) if flag in kept), None)
@@ -60,7 +62,7 @@ class Search(Generic[Config]):
             objection = self._objection(kept)
         fix: dict[str, object] = {}
         for flag in reversed(dropped):
-            if any(True for _ in self.valid({**kept, flag: pins[flag]})):
+            if len(dropped) > 1 and self._objection({**kept, flag: pins[flag]}) is None:
                 kept[flag] = pins[flag]
                 continue
             values = {getattr(config, flag) for config in islice(self.valid(kept), _NEIGHBOURS)}
@@ -74,8 +76,8 @@ class Search(Generic[Config]):
         objections = []
         for config in self._complete(pins):
             objection = self._judge(config)
-            if objection is None:
-                return None
+            if objection is None or objection.always:
+                return objection
             objections.append(objection)
         return max(objections, key=lambda o: (o.stage, -o.amount))
 

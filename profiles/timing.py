@@ -42,10 +42,10 @@ class Method(NamedTuple):
 UNSETTLED = 0.4
 SCREEN = Method(0.003, 0.003, (0, 0), 1, 0)  # enough to tell clear losers
 SHORTLIST = Method(0.02, 0.16, (1, 1), 2, 0)
-FINAL = Method(0.05, 0.2, (2, 3), 4, 4.0)
+FINAL = Method(0.05, 0.2, (2, 3), 4, 2.8)
 
 SETTLED = 0.01  # change between rounds of the warm-up
-STEADY = 0.002  # standard error of each ratio between contenders
+STEADY = 0.003  # standard error of each ratio between contenders
 
 
 class Time(NamedTuple):
@@ -64,7 +64,7 @@ def measure(contenders: Sequence[Contender], method: Method) -> list[Time]:
         warm.append([contender.run(seconds) for contender in contenders])
         if any(block.throttles or not block.sm_mhz for block in warm[-1]):
             seconds = method.throttled_block_seconds
-    most = method.seconds / (seconds * len(contenders))
+    most = round(method.seconds / (seconds * len(contenders)))
     rounds: list[list[Block]] = []
     while len(rounds) < method.rounds or (len(rounds) < most and not _steady(rounds)):
         rounds.append([contender.run(seconds) for contender in contenders])

@@ -24,40 +24,40 @@ CYCLES_PER_MICROSECOND = 1800
 class Constants(NamedTuple):
     """Least-squares fits to the logarithms of times on an H200. They count cycles unless noted."""
 
-    start: float = 4370  # launch, first loads and exit
-    cluster: float = 750
-    consumer: float = 58.3
-    fill: float = 0.496  # steps before the pipeline is full
-    step: float = 216  # the least that a step takes
-    instruction: float = 7.64
-    shared: float = 0.683  # times shared memory's own cycles
-    received_byte: float = 0.00667  # into one SM
-    tma_line: float = 1.22
-    latency: float = 1260
-    split_lines: float = 0.27  # TMA's extra work if rows straddle cache lines
-    split_sectors: float = 0.939  # and if they straddle sectors
-    overhang: float = 0.135  # and if tiles hang over an edge
-    few_stages: float = 0.105
-    stream_step: float = 0.203  # cut tiles share less in L2
-    step_blend: float = 11.5  # a power
-    tile: float = 1040
-    stored_byte: float = 0.0259
-    deferred_byte: float = 0.00141
-    last_byte: float = 0.0215
-    last_byte_alone: float = 0.00572
-    l2_byte: float = 0.00237  # for each SM
-    memory: float = 1.01  # times the time at peak bandwidth
-    blend: float = 1.72  # a power
-    split: float = 2400
-    split_byte: float = 0.068
-    slice: float = 28.6
-    stream: float = 5550
-    stream_byte: float = 0.0597
-    mma_energy: float = 1.27  # energies, as the cycles of full power that they use up
-    shared_energy: float = 0.422
-    l2_energy: float = 0.00238
-    memory_energy: float = 0.0121
-    power_law: float = 0.547  # time against the power that is asked for
+    start: float = 4170  # launch, first loads and exit
+    cluster: float = 746
+    consumer: float = 51
+    fill: float = 0.734  # steps before the pipeline is full
+    step: float = 197  # the least that a step takes
+    instruction: float = 12.2
+    shared: float = 0.688  # times shared memory's own cycles
+    received_byte: float = 0.0052  # into one SM
+    tma_line: float = 1.13
+    latency: float = 1140
+    split_lines: float = 0.408  # TMA's extra work if rows straddle cache lines
+    split_sectors: float = 0.868  # and if they straddle sectors
+    overhang: float = 0.144  # and if tiles hang over an edge
+    few_stages: float = 0.11
+    stream_step: float = 0.189  # cut tiles share less in L2
+    step_blend: float = 8.03  # a power
+    tile: float = 995
+    stored_byte: float = 0.0235
+    deferred_byte: float = 0.00303
+    last_byte: float = 0.0205
+    last_byte_alone: float = 0.00671
+    l2_byte: float = 0.00229  # for each SM
+    memory: float = 1.03  # times the time at peak bandwidth
+    blend: float = 1.85  # a power
+    split: float = 2420
+    split_byte: float = 0.0643
+    slice: float = 21.3
+    stream: float = 5050
+    stream_byte: float = 0.0693
+    mma_energy: float = 1.3  # energies, as the cycles of full power that they use up
+    shared_energy: float = 0.346
+    l2_energy: float = 0.00419
+    memory_energy: float = 0.0112
+    power_law: float = 0.518  # time against the power that is asked for
 
 
 def _blend(power: float, *times: Any) -> Any:
@@ -138,7 +138,9 @@ class Model:
             c.l2_energy * from_l2 / self.card.sms + c.memory_energy * from_memory / self.card.sms
         )
         slowdown = np.maximum(1, t.wgmma * energy / cycles) ** c.power_law
-        return cycles * slowdown / CYCLES_PER_MICROSECOND
+        # Pingpong in one wave, and stream-K with nothing to cut, only repeat a simpler kernel.
+        idle = (t.pingpong * (waves == 1) + (mode == "stream") * ~cut) > 0
+        return cycles * slowdown * (1 + idle / 4) / CYCLES_PER_MICROSECOND
 
     def _memory_bytes(self, p: GemmProblem, waves: Any, area: Any) -> Any:
         """Each wave reads a band of A and one of B, unless they are small enough to stay in L2."""
@@ -171,10 +173,13 @@ def tile_orders(
 ) -> list[tuple[str, int]]:
     """Raster orders, unless one is given, with widths of bands: the best first.
 
-    Bands cut the shorter side, so that a wave is about square, or as wide as stays in L2.
+    Bands cut the shorter side, so that a wave is about square, or as wide as stays in L2. In a
+    single wave it is the side with fewer tiles, which was 4% to 7% faster on an H200.
     """
     choices = []
-    for name in [order] if order else ["along_m", "along_n"][:: 1 if p.m > p.n else -1]:
+    down, along = ceil_div(p.m, c.cta_m), ceil_div(p.n, c.cta_n)
+    tall = down > along if down * along <= card.sms else p.m > p.n
+    for name in [order] if order else ["along_m", "along_n"][:: 1 if tall else -1]:
         sides = (c.cta_m * c.cluster_m, c.cta_n * c.cluster_n)
         (across, forward), extent = (sides, p.m) if name == "along_n" else (sides[::-1], p.n)
         square = math.sqrt(card.sms / (c.cluster_m * c.cluster_n) * forward / across)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from ..errors import Refusal
 from ..search import Objection, Search
 from ..targets import Card, Target
 from . import rules, space
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 Given = tuple[tuple[str, Any], ...]
 
 _RUN_TIME = ("raster_order", "swizzle_size")
-_PER_TILE = 4
+_PER_TILE = 3
 _REFERENCE_TILES = 32  # along m and n, of the problem for which a given tile is completed
 
 
@@ -74,14 +75,15 @@ class GemmRequest:
         p = self.problem
         compiled = tuple(pin for pin in self.given if pin[0] not in _RUN_TIME)
         configs, found = _valid(compiled, p.operands, card.target), False
-        if configs:
-            model = _model(compiled, p.operands, card)
-            for config in self._by_prediction(configs, model, modelled, splits):
-                if rules.size_objection(config, p) is None:
-                    found = True
-                    yield self._orders(config.with_true_copy_bytes(p.operands), card)[0]
-        if not found:
-            raise _search(p.operands, card.target, p).refusal(dict(self.given))
+        if isinstance(configs, Refusal):
+            raise Refusal(configs.reason, configs.fix)
+        model = _model(compiled, p.operands, card)
+        for config in self._by_prediction(configs, model, modelled, splits):
+            if rules.size_objection(config, p) is None:
+                found = True
+                yield self._orders(config.with_true_copy_bytes(p.operands), card)[0]
+        if not found and (refusal := _search(p.operands, card.target, p).refusal(dict(self.given))):
+            raise refusal
 
     def _by_prediction(
         self, configs: list[GemmConfig], model: Model, modelled: GemmProblem, splits: bool
@@ -127,8 +129,9 @@ def _search(operands: Operands, target: Target, problem: GemmProblem | None) -> 
 
 
 @lru_cache(maxsize=64)
-def _valid(given: Given, operands: Operands, target: Target) -> list[GemmConfig]:
-    return list(dict.fromkeys(_search(operands, target, None).valid(dict(given))))
+def _valid(given: Given, operands: Operands, target: Target) -> list[GemmConfig] | Refusal:
+    search = _search(operands, target, None)
+    return search.refusal(dict(given)) or list(dict.fromkeys(search.valid(dict(given))))
 
 
 @lru_cache(maxsize=64)
@@ -136,4 +139,5 @@ def _model(given: Given, operands: Operands, card: Card) -> Model:
     from .model import Model  # numpy loads only once there is something to rank
 
     configs = _valid(given, operands, card.target)
+    assert not isinstance(configs, Refusal)
     return Model([config.kernel(operands) for config in configs], card)

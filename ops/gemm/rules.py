@@ -42,10 +42,9 @@ _WGMMA_FIXED: Mapping[str, Any] = {
 def objection(config: GemmConfig, operands: Operands, target: Target) -> Objection | None:
     """The first rule that the config breaks, whatever the problem's size."""
     kernel = config.kernel(operands)
-    family = _wgmma if kernel.is_wgmma else _multistage
-    return next(_common(config, operands, target), None) or next(
-        family(config, kernel, target), None
-    )
+    if common := next(_common(config, operands, target), None):
+        return common._replace(always=True)
+    return next((_wgmma if kernel.is_wgmma else _multistage)(config, kernel, target), None)
 
 
 def size_objection(config: GemmConfig, problem: GemmProblem) -> Objection | None:

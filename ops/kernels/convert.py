@@ -60,10 +60,12 @@ def _unpack_word(word: Any, dtype: DType) -> list[Any]:
 
 
 def pack(values: Sequence[Any], dtype: DType) -> Words:
-    """Round to nearest even. The 8-bit types saturate."""
+    """Round to nearest even. Integers and fp8 saturate."""
     if dtype == F64:
         code = "mov.b64 {{$w0}, {$w1}}, {$r0};"
         return [word for value in values for word in _pure(code, [Int32] * 2, value)]
+    if dtype == S32 and isinstance(values[0], Float32):
+        return [_pure("cvt.rni.s32.f32 {$w0}, {$r0};", [Int32], value)[0] for value in values]
     if dtype.size == 4:
         return [NUMERIC[dtype](value).bitcast(Int32) for value in values]
     if dtype == S8:

@@ -43,10 +43,9 @@ class TransposeRequest:
             return TransposeCase(self.problem, config)
 
         search = Search(_complete, lambda config: case(config).objection(card.target))
-        cases = sorted(map(case, search.valid(dict(self.given))), key=_cost)
-        if not cases:
-            raise search.refusal(dict(self.given))
-        return iter(cases)
+        if refusal := search.refusal(dict(self.given)):
+            raise refusal
+        return iter(sorted(map(case, search.valid(dict(self.given))), key=_cost))
 
     def candidates(self, card: Card, budget: int) -> list[TransposeCase]:
         return list(islice(self.ranked(card), budget))

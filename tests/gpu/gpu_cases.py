@@ -34,6 +34,7 @@ ANY_PROBLEM = [
     "gemm m=1 n=1 k=1 A=f16,tf32,f32,f64,e5m2,s8",
     "gemm m=301 n=203 k=107 A=bf16:column,tf32:column,f64:column,e4m3:column,s8:column B=*:row",
     "gemm m=520 n=264 k=304 A=e4m3 B=e5m2 C=f32:column D=e4m3:row beta=0.5",
+    "gemm m=200 n=136 k=48 A=s8 C=f32 D=s32 alpha=0.25 beta=2",
     "gemm m=8 n=8 k=8 batch_count=70000 A=f16,f32",
     "gemm m=2048 n=5001 k=1023 A=bf16",
     "gemm m=256 n=256 k=500000 A=bf16",
@@ -49,6 +50,9 @@ GIVEN_FLAGS = [
     f"gemm m=1000 n=520 k=328 A=f16:row,f16:column B=*:row,*:column C=*:row,*:column {COOPERATIVE}",
     f"gemm m=3000 n=5008 k=64,200,2000 split_k_mode=serial,stream {COOPERATIVE}",
     f"gemm m=3000 n=5008 k=200 alpha=2 beta=1 split_k_mode=serial,stream schedule=pingpong {TILE}",
+    # Few f64 sums a warp and many warps, so that each instruction depends closely on the last.
+    "gemm m=400 n=1384 k=96 A=f64 inst_m=8 warps_m=3 warps_n=3 cta_m=24,48 cta_n=24:72:24 cta_k=12",
+    "gemm m=400 n=1384 k=96 A=f64 inst_m=16 warps_m=3 warps_n=3 cta_m=48 cta_n=24:72:24 cta_k=4,12",
     # More than 2^31 elements in D, and in A.
     f"gemm m=65544 n=32776 k=64 {COOPERATIVE}",
     f"gemm m=65544 n=64 k=32776 {COOPERATIVE}",

@@ -192,6 +192,7 @@ def test_compute_sanitizer_finds_nothing(tool, tmp_path):
             f"--log-file={log}",
         ]
         sanitizer += ["--kernel-name", "kns=tileprof", "--error-exitcode=9"]
+        sanitizer += ["--report-api-errors=no"]  # cuda-python probes for newer drivers' functions
         command = [
             sys.executable,
             "-P",

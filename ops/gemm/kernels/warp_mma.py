@@ -124,6 +124,10 @@ class WarpMma(Fixed):
                 at = slice((i + j * rows) * c_count, (i + j * rows + 1) * c_count)
                 inputs = [*a[i * a_count :][:a_count], *b[j * b_count :][:b_count]]
                 sums[at] = self._accumulate(code, inputs, sums[at])
+        if self.accum == F64 and rows * columns <= 2:
+            # Across a loop's back edge, ptxas (12.9, 13.0) lets an f64 mma read its sums after a
+            # fixed delay. On a busy SM they are not there yet. A shuffle makes it wait for them.
+            return [memory.kept(total) for total in sums]
         return sums
 
     def _accumulate(self, code: str, inputs: list[Any], sums: list[Any]) -> list[Any]:
