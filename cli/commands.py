@@ -41,10 +41,13 @@ def names(*values: str, **aliases: str) -> Named:
     return Named({value: value for value in values}, **aliases)
 
 
-class _Seconds(click.FloatRange):
+class Positive(click.FloatRange):
+    def __init__(self) -> None:
+        super().__init__(0, 1e6)
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        seconds = super().convert(value, param, ctx)
-        return seconds if seconds > 0 else self.fail(f"{value} is not a time", param, ctx)
+        number = super().convert(value, param, ctx)
+        return number if number > 0 else self.fail(f"{value} is not above 0", param, ctx)
 
 
 def _switch(name: str, help: str) -> click.Option:
@@ -55,7 +58,7 @@ def _switch(name: str, help: str) -> click.Option:
 
 def _run_options(operation: Operation) -> list[click.Option]:
     option, file, count = click.Option, click.Path(path_type=Path), click.IntRange(1)
-    seconds = _Seconds(0, 1e6)
+    seconds = Positive()
     suites = [
         option(["--suite"], type=names(*operation.suites), help="A built-in list of problems.")
     ]

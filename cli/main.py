@@ -1,5 +1,6 @@
 """The entry point: the one place where errors become messages and exit codes."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from .. import __version__
 from ..ops.errors import MachineError, Refusal
 from . import machine
 from .commands import OperationCommand
+from .compare import compare
 from .gemm import GEMM
 from .transpose import TRANSPOSE
 
@@ -17,7 +19,7 @@ USAGE, MACHINE, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
 
 
 @click.group(
-    commands=[OperationCommand(GEMM), OperationCommand(TRANSPOSE), machine.device, machine.cache],
+    commands=[*map(OperationCommand, (GEMM, TRANSPOSE)), compare, machine.device, machine.cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="tileprof")
@@ -26,7 +28,7 @@ def tileprof() -> None:
 
     \b
     tileprof gemm --m=4096 --n=4096 --k=4096 --A=bf16:row --B=bf16:column
-    tileprof gemm --cta_m=256 --cta_n=128 --cta_k=64 --stages=3,4 --output=gemm.csv
+    tileprof gemm --cta_m=256 --cta_n=128 --cta_k=32 --stages=3,4 --output=gemm.csv
     tileprof transpose --m=2048 --n=4096 --dtype=f32
     """
 
@@ -72,4 +74,6 @@ def _fail(message: str, code: int) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
     sys.exit(execute(sys.argv[1:]))

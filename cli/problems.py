@@ -9,7 +9,7 @@ from ..ops.errors import Refusal
 from ..profiles.points import Point
 from ..reports.writers import from_text
 from .operation import Operation
-from .sheet import plain_number, read_sheet
+from .sheet import column_key, plain_number, read_sheet
 from .values import Values
 
 MAX_POINTS = 10_000_000
@@ -58,16 +58,12 @@ def suite_entries(operation: Operation, rows: Sequence[Mapping[str, str]]) -> li
     ]
 
 
-def _key(heading: str) -> str:
-    return heading.lower().lstrip("#- ").replace("-", "_").replace(" ", "_")
-
-
 def file_entries(operation: Operation, path: Path, notice: Callable[[str], None]) -> list[Entry]:
     """Columns are flags or labels. A results file's measurements are neither, and are dropped."""
-    flags = {_key(name): flag for name, flag in operation.flags.items()}
-    reported = {_key(name) for name in operation.columns.header()}
-    sheet = read_sheet(path, lambda heading: _key(heading) in flags)
-    keys = [_key(heading) for heading in sheet.header]
+    flags = {column_key(name): flag for name, flag in operation.flags.items()}
+    reported = {column_key(name) for name in operation.columns.header()}
+    sheet = read_sheet(path, lambda heading: column_key(heading) in flags)
+    keys = [column_key(heading) for heading in sheet.header]
     if repeated := next((key for key in keys if key and keys.count(key) > 1), None):
         raise Refusal(f"{path} has two columns named {repeated}")
     is_results = {"provider", "disposition"} <= set(keys)
@@ -95,6 +91,10 @@ def file_entries(operation: Operation, path: Path, notice: Callable[[str], None]
         entries.append(Entry(axes, {name: from_text(cells[i]) for i, name in labels.items()}))
     if not entries:
         raise Refusal(f"{path} has a header but no rows")
+    if is_results and "l2" in keys and any(x.cells[keys.index("l2")] == "warm" for x in sheet.rows):
+        notice(
+            f"{path.name} has rows that were timed with --l2=warm; this run follows its own --l2."
+        )
     if labels and not is_results:
         names = ", ".join(labels.values())
         notice(f"These columns of {path.name} are not flags, so they are labels: {names}.")

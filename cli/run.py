@@ -96,11 +96,9 @@ def _protect_input(output: Path, problems: Path | None) -> None:
 def _stdout_writer(operation: Operation, form: str, labels: list[str]) -> Writer:
     if form != "table":
         return (CsvWriter if form == "csv" else JsonWriter)(sys.stdout, operation.columns, labels)
-    from rich.console import Console
+    from ..reports.table import TableWriter, stdout_console
 
-    from ..reports.table import TableWriter
-
-    return TableWriter(Console(width=None if sys.stdout.isatty() else 100), operation.legend)
+    return TableWriter(stdout_console(), operation.legend)
 
 
 def _with_nearest_command(operation: Operation, error: NothingValid, settings: Settings) -> Refusal:

@@ -24,6 +24,11 @@ class Sheet(NamedTuple):
     delimiter: str
 
 
+def column_key(heading: str) -> str:
+    """The same for every spelling of a column's name."""
+    return heading.lower().lstrip("#- ").replace("-", "_").replace(" ", "_")
+
+
 def read_sheet(path: Path, is_known: Callable[[str], bool]) -> Sheet:
     """The header is the first line that names the most known columns. Above it is a title."""
     text = _decode(path)
@@ -35,7 +40,7 @@ def read_sheet(path: Path, is_known: Callable[[str], bool]) -> Sheet:
     ]
     known, delimiter, rows, index = max(candidates, key=lambda c: c[0], default=(0, "", [], 0))
     if not known:
-        raise Refusal(f"{path} has no header line with flags' names, such as m,n,k")
+        raise Refusal(f"{path} has no header line with columns such as m,n,k")
     header, body = rows[index].cells, rows[index + 1 :]
     body = [row for row in body if row.cells != header and not row.cells[0].startswith("#")]
     for row in body:

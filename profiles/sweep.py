@@ -108,10 +108,12 @@ class Sweep:
         others = (case for case in request.ranked(card) if builder.is_cached(case.kernel))
         cached = cached or list(islice(others, len(cases)))
         if not cached:
+            arch = self._site.arch
+            what = "the same command" if card.target.name == arch else "each enumerated Command"
             raise MachineError(
-                f"{self._cache.folder} holds no kernel for {request.problem.size_label} with "
-                "these flags, and nvidia-cutlass-dsl is not installed; run the same command with "
-                f"--mode=build --arch={card.target.name} where it is, and bring that cache"
+                f"{self._cache.folder} holds no kernel for {request.problem.size_label} with these "
+                f"flags, and nvidia-cutlass-dsl is not installed; where it is, run {what} with "
+                f"--mode=build --arch={arch}, and bring that cache"
             )
         self._observer.notice(
             f"{request.problem.size_label}: there is no compiler here, so the choice was made "

@@ -1,5 +1,6 @@
 """Results as rich tables that fit 100 columns."""
 
+import sys
 from collections.abc import Callable, Sequence
 
 from rich import box
@@ -26,6 +27,14 @@ Cell = Callable[[Result], str]
 def duration(milliseconds: float) -> str:
     value, unit = (milliseconds * 1000, "us") if milliseconds < 10 else (milliseconds, "ms")
     return f"{value:.{2 if value < 100 else 1 if value < 1000 else 0}f} {unit}"
+
+
+def stdout_console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else 100)
+
+
+def plain_table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
 class TableWriter:
@@ -70,7 +79,7 @@ class TableWriter:
         device = next((f"on {row.device}" for row in rows if row.device), "")
         title = (rows[0].operation, "" if several else _subject(rows[0]), _kind(rows[0]), device)
         self._say("  ".join(filter(None, title)), "bold")
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        table = plain_table()
         columns = _figures(rows, several)
         if several:
             table.add_column("Problem", overflow="fold")

@@ -14,7 +14,7 @@ import numpy as np
 from ..arith import ceil_div
 from ..targets import Card
 from .config import GemmConfig
-from .kernel import GemmKernel
+from .kernel import TMA_ALIGN, GemmKernel
 from .problem import GemmProblem
 from .traits import WGMMA_BYTE_PRODUCTS, Traits, traits
 
@@ -113,7 +113,10 @@ class Model:
             (c.latency + t.mma) / (t.stages - 1) / together,
         )
         stored = (
-            t.rows * t.columns * p.d.dtype.size * (1 + p.reads_c + (p.operands.d.align < 16) * 3)
+            t.rows
+            * t.columns
+            * p.d.dtype.size
+            * (1 + p.reads_c + (p.operands.d.align < TMA_ALIGN) * 3)
         )
         exposed = np.where(t.pingpong, 0, np.where(t.defers, c.deferred_byte, c.stored_byte))
         between = np.where(
@@ -124,13 +127,14 @@ class Model:
         shared_rows = rows / t.cluster_columns + columns / t.cluster_rows
         from_l2 = tiles * self._cluster * k_tiles * shared_rows * line_bytes
         from_memory = self._memory_bytes(p, tiles / self._workers, rows * columns)
-        memory = from_memory / self.card.memory_gbps / 1000 * CYCLES_PER_MICROSECOND
+        per_byte = CYCLES_PER_MICROSECOND / 1000 / self.card.memory_gbps
+        memory = from_memory * per_byte
         cycles = _blend(c.blend, own, from_l2 * c.l2_byte / self.card.sms, memory * c.memory)
         cycles += c.start + c.cluster * (self._cluster > 1) + c.consumer * t.consumers
         cycles += t.wgmma * (c.last_byte + c.last_byte_alone / t.team) * stored + c.fill * step
         cycles += cut * self._adding_up(mode, slices, rows * columns * p.operands.partial_type.size)
         cycles += (mode == "stream") * cut * c.stream_step * steps / waves * step
-        cycles += t.repacks * (4000 + 2.5 * memory) + t.swapped
+        cycles += t.repacks * (c.start + 2 * _repacked_bytes(p) * per_byte) + t.swapped
 
         busy = p.flops / 2 * size / WGMMA_BYTE_PRODUCTS / self.card.sms
         energy = busy * (c.mma_energy + c.shared_energy * t.shared / t.mma)
@@ -159,6 +163,11 @@ class Model:
         if mode == "parallel":
             return shared_out + 2000
         return shared_out + (1 - self.traits.wgmma) * slices * partial_bytes / 30  # by one block
+
+
+def _repacked_bytes(p: GemmProblem) -> int:
+    sides = ((p.m, p.operands.a), (p.n, p.operands.b))
+    return sum(rows * (x.align < TMA_ALIGN) for rows, x in sides) * p.k * p.a.dtype.size * p.batch
 
 
 def _skewed(p: GemmProblem, unit: int) -> float:

@@ -101,6 +101,7 @@ def _multistage(kernel: GemmKernel, shape: Traits, target: Target) -> Traits:
     mma *= max(1, 128 / threads / resident) * (1 + 4 * max(0, registers / limit - 1))
     moved = (rows * (kernel.warps[1] + 1) + columns * (kernel.warps[0] + 1)) * depth * size
     shared = max(moved / SHARED_BYTES_PER_CYCLE, reads + copies)
+    mma += shared / 4  # fragment reads never hide entirely
     return shape._replace(
-        mma=mma, shared=shared, stall=60 + waits * MEMORY_LATENCY, resident=resident
+        mma=mma, shared=1.4 * shared, stall=60 + waits * MEMORY_LATENCY, resident=resident
     )

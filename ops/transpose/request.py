@@ -20,7 +20,7 @@ _OPEN_VALUES = {
     "threads": (256, 128, 512),
 }
 _TILE_BYTES = 16384
-_ACCESSES = 4
+_ACCESSES = 6
 
 
 @dataclass(frozen=True)
