@@ -1,7 +1,7 @@
 """Finds the fastest of a problem's candidates, in three passes of growing length."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from itertools import chain, cycle
 
 from ..ops.protocol import Case
 from . import timing
@@ -10,6 +10,7 @@ from .result import Outcome
 Measure = Callable[[Sequence[Case], timing.Method], list[Outcome]]
 
 SHORTLISTED, SHORTLIST_MARGIN = 7, 1.12
+FAVOURITE_MARGIN = 1.25  # a burst may meet a clock that is still throttled
 FINALISTS, FINAL_MARGIN = 2, 1.02
 
 
@@ -28,8 +29,8 @@ def tune(cases: Sequence[Case], ready: Iterable[Case], measure: Measure) -> dict
         return [case for case in ranked if times[case] <= margin * times[ranked[0]]]
 
     fastest = leaders(outcomes, SHORTLIST_MARGIN)
-    favourites = [case for case in cases if case in fastest]
-    field = list(dict.fromkeys(chain(*zip(favourites, fastest, strict=True))))[:SHORTLISTED]
+    favourites = sorted(leaders(outcomes, FAVOURITE_MARGIN), key=cases.index)
+    field = list(dict.fromkeys(chain(*zip(favourites, cycle(fastest), strict=False))))[:SHORTLISTED]
     if len(field) > FINALISTS:
         outcomes.update(zip(field, measure(field, timing.SHORTLIST), strict=True))
         field = leaders(field, FINAL_MARGIN)[:FINALISTS]

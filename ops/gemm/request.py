@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Given = tuple[tuple[str, Any], ...]
 
 _RUN_TIME = ("raster_order", "swizzle_size")
-_PER_TILE = 3
+_PER_KIND = 2
 _REFERENCE_TILES = 32  # along m and n, of the problem for which a given tile is completed
 
 
@@ -52,20 +52,20 @@ class GemmRequest:
     def candidates(self, card: Card, budget: int) -> list[GemmCase]:
         """The model's best, with few of each tile so that its mistakes cannot fill the list.
 
-        Other tile orders of the first few come next: they cost no compiling.
+        It judges clusters least well, so the best tile comes with and without one at the front.
+        Other tile orders of those two follow: they cost no compiling.
         """
         first = next(self.ranked(card))
-        varied: list[GemmCase] = [first]
-        alike: list[GemmCase] = []
-        seen: Counter[tuple[object, ...]] = Counter()
+        varied, alike, seen = [first], list[GemmCase](), Counter([_kind(first)])
         for case in self._ranked(card, self.problem, splits=True):
-            if len(varied) >= budget or len(alike) > 10 * budget:
+            if len(alike) > 10 * budget or len(varied) > 3 * budget:
                 break
-            c = case.config
-            tile = (c.schedule, *sorted((c.cta_m, c.cta_n)), case.kernel.split)
-            seen[tile] += 1
             if case != first:
-                (varied if seen[tile] <= _PER_TILE else alike).append(case)
+                seen[_kind(case)] += 1
+                (varied if seen[_kind(case)] <= _PER_KIND else alike).append(case)
+        tile, clustered = _kind(first)
+        sibling = [case for case in varied if _kind(case) == (tile, not clustered)][:1]
+        varied = list(dict.fromkeys([first, *sibling, *varied]))
         reordered = [other for case in varied[:2] for other in self._orders(case.config, card)[1:]]
         reordered = reordered[: budget // 4]
         kept = budget - len(reordered)
@@ -118,6 +118,11 @@ class GemmRequest:
             for order, band in tile_orders(self.problem, config, card, pins.get("raster_order"))
         )
         return [GemmCase(self.problem, config) for config in dict.fromkeys(configs)]
+
+
+def _kind(case: GemmCase) -> tuple[object, bool]:
+    c, kernel = case.config, case.kernel
+    return (c.schedule, *sorted((c.cta_m, c.cta_n)), kernel.split), kernel.cluster_size > 1
 
 
 def _search(operands: Operands, target: Target, problem: GemmProblem | None) -> Search[GemmConfig]:
