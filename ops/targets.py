@@ -1,6 +1,6 @@
 """GPU architectures with their limits, and the cards that are known without asking a driver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 MIB = 2**20
 
@@ -32,9 +32,9 @@ DEFAULT_TARGET = TARGETS["sm_90a"]
 
 @dataclass(frozen=True)
 class Card:
-    """What the choice of a config may depend on."""
+    """What the choice of a config may depend on. Cards that differ only in name are equal."""
 
-    name: str
+    name: str = field(compare=False)
     target: Target
     sms: int
     l2_bytes: int

@@ -1,7 +1,7 @@
 """How a sweep is to be run, and what that means on this machine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..ops.errors import MachineError
@@ -62,10 +62,5 @@ def _without_running(mode: str, target: Target | None) -> Site:
     except MachineError:
         own = []
     target = own[0].target if own else target or DEFAULT_TARGET
-    others = [
-        card
-        for card in known_cards(target)
-        if not any(replace(card, name=x.name) == x for x in own)
-    ]
-    cards = (*own, *others)
+    cards = tuple(dict.fromkeys([*own, *known_cards(target)]))
     return Site(mode, gpu.arch if own else target.name, cards if mode == "build" else cards[:1])

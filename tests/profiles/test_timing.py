@@ -110,3 +110,9 @@ def test_a_card_gets_the_rules_of_the_nearest_target_and_its_own_code(monkeypatc
         _site(monkeypatch, 75, 65_536)
     with pytest.raises(MachineError, match="--mode=build"):
         _site(monkeypatch, 80, 166_912, "sm_90a")
+
+
+def test_a_build_covers_this_card_and_each_other_known_card_once(monkeypatch):
+    gpu = Device("NVIDIA H200", 90, 132, 60 * 2**20, 232_448, 2**37, 1, 1, 4814, "", "")
+    monkeypatch.setattr(device, "find_device", lambda: gpu)
+    assert [card.name for card in locate(Settings("build"), print).cards] == ["NVIDIA H200", "H100"]
