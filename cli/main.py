@@ -13,13 +13,20 @@ from . import machine
 from .commands import OperationCommand
 from .compare import compare
 from .gemm import GEMM
+from .layout import layout
 from .transpose import TRANSPOSE
 
 USAGE, MACHINE, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
 
 
 @click.group(
-    commands=[*map(OperationCommand, (GEMM, TRANSPOSE)), compare, machine.device, machine.cache],
+    commands=[
+        *map(OperationCommand, (GEMM, TRANSPOSE)),
+        layout,
+        compare,
+        machine.device,
+        machine.cache,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="tileprof")
