@@ -1,0 +1,169 @@
+"""What an access costs at its worst place in the layout, and the swizzle that makes it cheap."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import islice, product
+from math import gcd, prod
+from typing import NamedTuple
+
+from tensor_layouts import Layout, Swizzle, coalesce, cosize, size
+
+from ...ops import banks
+from ...ops.arith import ceil_div, log2
+from ...ops.swizzle import BANK_ROW_BYTES
+from .accesses import VECTOR_BYTES, Access
+from .placement import Placement, leaves, modes, period
+
+MAX_ELEMENTS = 2**18  # examined for one access: more than any shared memory holds
+MAX_FULL_CHECKS = 8  # of swizzles that passed on a small part of the layout
+
+Pattern = tuple[int, ...]  # the offsets of a tile's stretch of one mode, from its first
+Tile = list[list[int | None]]  # each thread's values' bare offsets; None lies outside the layout
+
+
+class Cost(NamedTuple):
+    vector_bytes: int
+    lanes: int  # that take part, in the fullest request
+    conflicts: int
+    sectors: int
+    least_sectors: int  # that the fullest request's bytes could fit in
+    exhaustive: bool  # every place in the layout was examined, or is like one that was
+
+
+@lru_cache(maxsize=16)
+def cost(placed: Placement, access: Access) -> Cost:
+    """Of the worst request."""
+    return _cost(placed, access, MAX_ELEMENTS)
+
+
+def _cost(placed: Placement, access: Access, elements: int) -> Cost:
+    """Among tiles that hold up to this many elements together."""
+    tiles, exhaustive = _distinct_tiles(placed, access, max(1, elements // prod(access.tile)))
+    addresses = [
+        [[None if x is None else placed.address(x) for x in values] for values in tile]
+        for tile in tiles
+    ]
+    width = _vector([values for tile in addresses for values in tile], placed.element_bytes)
+    vector_bytes = width * placed.element_bytes
+    requests = {
+        tuple(values[first] for values in tile[warp : warp + banks.WARP])
+        for tile in addresses
+        for warp in range(0, len(tile), banks.WARP)
+        for first in range(0, len(tile[0]), width)
+    }
+    distinct = max(len(set(request) - {None}) for request in requests)
+    return Cost(
+        vector_bytes,
+        max(len(request) - request.count(None) for request in requests),
+        max(banks.conflict_degree(r, vector_bytes, not access.is_matrix) for r in requests),
+        max(banks.sectors(request, vector_bytes) for request in requests),
+        ceil_div(distinct * vector_bytes, banks.SECTOR_BYTES),
+        exhaustive,
+    )
+
+
+def _vector(threads: Tile, element_bytes: int) -> int:
+    """The most values that every thread can move at once: in order, adjacent and aligned."""
+
+    def whole(run: list[int | None], width: int) -> bool:
+        if (first := run[0]) is None:
+            return run == [None] * width
+        length = width * element_bytes
+        return first % length == 0 and run == list(range(first, first + length, element_bytes))
+
+    width = gcd(VECTOR_BYTES // element_bytes, len(threads[0]))
+    while width > 1 and not all(
+        whole(values[i : i + width], width)
+        for values in threads
+        for i in range(0, len(values), width)
+    ):
+        width //= 2
+    return width
+
+
+def _distinct_tiles(placed: Placement, access: Access, most: int) -> tuple[list[Tile], bool]:
+    """One tile of each kind, and whether that is all of them.
+
+    Tiles cost the same if they have one pattern and lie a whole number of periods apart.
+    """
+    modulus = max(BANK_ROW_BYTES // placed.element_bytes, period(placed.swizzle))
+    kinds: dict[tuple[tuple[Pattern, ...], int], None] = {((), 0): None}
+    exhaustive = True
+    for mode, extent in zip(modes(placed.layout), access.tile, strict=True):
+        stretches, complete = _stretches(mode, extent, modulus, most)
+        pairs = product(kinds, stretches)
+        kinds = {}
+        for (patterns, start), (pattern, step) in islice(pairs, MAX_ELEMENTS):
+            kinds[(*patterns, pattern), (start + step) % modulus] = None
+            if len(kinds) > most:
+                break
+        exhaustive &= complete and len(kinds) <= most and next(pairs, None) is None
+    return [_tile(access, *kind) for kind in islice(kinds, most)], exhaustive
+
+
+@lru_cache(maxsize=64)
+def _stretches(
+    mode: Layout, extent: int, modulus: int, most: int
+) -> tuple[list[tuple[Pattern, int]], bool]:
+    """The kinds of stretch that tiles cut from a mode, and whether that is all of them."""
+    parts, length = leaves(coalesce(mode)), size(mode)
+    count = ceil_div(length, extent)
+    # The outermost extent repeats the rest, so a whole number of tiles and periods recurs.
+    inner = length // parts[-1][0]
+    repeats = extent // gcd(extent, inner)
+    repeats *= modulus // gcd(modulus, repeats * parts[-1][1])
+    needed = min(count, repeats * inner // extent)
+    kinds: dict[tuple[Pattern, int], None] = {}
+    for number in (*range(min(needed, most)), count - 1):
+        first = number * extent
+        offsets = [_offset(parts, i) for i in range(first, min(first + extent, length))]
+        kinds[tuple(x - offsets[0] for x in offsets), offsets[0] % modulus] = None
+    return list(kinds), needed <= most
+
+
+def _offset(parts: Sequence[tuple[int, int]], index: int) -> int:
+    """As a Layout's call, without its checks."""
+    offset = 0
+    for extent, stride in parts:
+        index, place = divmod(index, extent)
+        offset += place * stride
+    return offset
+
+
+def _tile(access: Access, patterns: Sequence[Pattern], start: int) -> Tile:
+    def offset(coordinate: Sequence[int]) -> int | None:
+        try:
+            return start + sum(map(tuple.__getitem__, patterns, coordinate))
+        except IndexError:
+            return None
+
+    return [list(map(offset, values)) for values in access.threads]
+
+
+def suggest(placed: Placement, accesses: Sequence[Access]) -> Placement | None:
+    """The simplest swizzle, or none, under which no access has conflicts or narrower vectors."""
+    bare = replace(placed, swizzle=None)
+    widths = [max(cost(x, access).vector_bytes for x in (placed, bare)) for access in accesses]
+
+    def passes(candidate: Placement, judge: Callable[[Placement, Access], Cost]) -> bool:
+        costs = (judge(candidate, access) for access in accesses)
+        return all(
+            found.conflicts == 1 and found.vector_bytes >= width
+            for found, width in zip(costs, widths, strict=True)
+        )
+
+    candidates = (replace(placed, swizzle=x) for x in _swizzles(placed, max(widths)))
+    one_tile, some_tiles = (partial(_cost, elements=n) for n in (1, MAX_ELEMENTS // 64))
+    likely = (x for x in candidates if passes(x, one_tile) and passes(x, some_tiles))
+    return next((x for x in islice(likely, MAX_FULL_CHECKS) if passes(x, cost)), None)
+
+
+def _swizzles(placed: Placement, vector_bytes: int) -> Iterator[Swizzle | None]:
+    """Those that move whole vectors among the banks: fewest bits first, then the longest runs."""
+    yield None
+    lowest, row = (log2(x // placed.element_bytes) for x in (vector_bytes, BANK_ROW_BYTES))
+    top = (cosize(placed.layout) + abs(placed.origin)).bit_length()
+    for bits in range(1, row - lowest + 1):
+        for base in range(row - bits, lowest - 1, -1):
+            yield from (Swizzle(bits, base, shift) for shift in range(bits, top - base))
