@@ -73,13 +73,15 @@ def layout(text: str, output: Path | None, form: str | None, **flags: Any) -> No
         raise Refusal(f"--output={output}: end the name in one of {', '.join(PICTURES)}")
     if (flags["threads"] is None) != (flags["values"] is None):
         raise Refusal('a copy needs both flags, as in --threads="(16,8):(8,1)" --values="(1,4)"')
-    from ..reports.layouts import notation, sheets, words
+    from ..reports.layouts.notation import parse
 
-    parsed = notation.parse(text)
+    parsed = parse(text)
     dtype = _dtype("dtype", flags["dtype"]) or (None if parsed.element_bytes else F32)
     placed = _place(parsed, dtype, flags)
     accesses = _accesses(placed, flags)
     record = {"dtype": dtype and dtype.name, **_record(placed, accesses, flags)}
+    from ..reports.layouts import sheets, words
+
     if output:
         copy = accesses[0] if flags["threads"] else None
         sheets.write(output, *sheets.sheet(placed, copy))

@@ -17,7 +17,7 @@ MAX_TILE = 2**16
 Coordinate = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # hashed by identity, since a tile can be large
 class Access:
     name: str
     tile: tuple[int, ...]  # an extent for each of the layout's modes

@@ -40,10 +40,7 @@ def cost(placed: Placement, access: Access) -> Cost:
 def _cost(placed: Placement, access: Access, elements: int) -> Cost:
     """Among tiles that hold up to this many elements together."""
     tiles, exhaustive = _distinct_tiles(placed, access, max(1, elements // prod(access.tile)))
-    addresses = [
-        [[None if x is None else placed.address(x) for x in values] for values in tile]
-        for tile in tiles
-    ]
+    addresses = [[_addresses(placed, values) for values in tile] for tile in tiles]
     width = _vector([values for tile in addresses for values in tile], placed.element_bytes)
     vector_bytes = width * placed.element_bytes
     requests = {
@@ -56,30 +53,39 @@ def _cost(placed: Placement, access: Access, elements: int) -> Cost:
     return Cost(
         vector_bytes,
         max(len(request) - request.count(None) for request in requests),
-        max(banks.conflict_degree(r, vector_bytes, not access.is_matrix) for r in requests),
+        max(_conflicts(access, request, vector_bytes) for request in requests),
         max(banks.sectors(request, vector_bytes) for request in requests),
         ceil_div(distinct * vector_bytes, banks.SECTOR_BYTES),
         exhaustive,
     )
 
 
+def _addresses(placed: Placement, offsets: Sequence[int | None]) -> list[int | None]:
+    return [None if x is None else placed.address(x) for x in offsets]
+
+
+def _conflicts(access: Access, request: banks.Request, vector_bytes: int) -> int:
+    return banks.conflict_degree(request, vector_bytes, pairs_merge=not access.is_matrix)
+
+
 def _vector(threads: Tile, element_bytes: int) -> int:
-    """The most values that every thread can move at once: in order, adjacent and aligned."""
-
-    def whole(run: list[int | None], width: int) -> bool:
-        if (first := run[0]) is None:
-            return run == [None] * width
-        length = width * element_bytes
-        return first % length == 0 and run == list(range(first, first + length, element_bytes))
-
+    """The most values that every thread can move at once."""
     width = gcd(VECTOR_BYTES // element_bytes, len(threads[0]))
     while width > 1 and not all(
-        whole(values[i : i + width], width)
+        _is_vector(values[i : i + width], element_bytes)
         for values in threads
         for i in range(0, len(values), width)
     ):
         width //= 2
     return width
+
+
+def _is_vector(addresses: list[int | None], element_bytes: int) -> bool:
+    """In order, adjacent and aligned; or all outside the layout."""
+    if (first := addresses[0]) is None:
+        return addresses == [None] * len(addresses)
+    length = len(addresses) * element_bytes
+    return first % length == 0 and addresses == list(range(first, first + length, element_bytes))
 
 
 def _distinct_tiles(placed: Placement, access: Access, most: int) -> tuple[list[Tile], bool]:
@@ -144,19 +150,29 @@ def _tile(access: Access, patterns: Sequence[Pattern], start: int) -> Tile:
 def suggest(placed: Placement, accesses: Sequence[Access]) -> Placement | None:
     """The simplest swizzle, or none, under which no access has conflicts or narrower vectors."""
     bare = replace(placed, swizzle=None)
-    widths = [max(cost(x, access).vector_bytes for x in (placed, bare)) for access in accesses]
+    widths = {a: max(cost(x, a).vector_bytes for x in (placed, bare)) for a in accesses}
+    firsts = [(a, width, _distinct_tiles(bare, a, 1)[0][0]) for a, width in widths.items()]
 
     def passes(candidate: Placement, judge: Callable[[Placement, Access], Cost]) -> bool:
-        costs = (judge(candidate, access) for access in accesses)
-        return all(
-            found.conflicts == 1 and found.vector_bytes >= width
-            for found, width in zip(costs, widths, strict=True)
-        )
+        costs = ((judge(candidate, access), width) for access, width in widths.items())
+        return all(found.conflicts == 1 and found.vector_bytes >= width for found, width in costs)
 
-    candidates = (replace(placed, swizzle=x) for x in _swizzles(placed, max(widths)))
-    one_tile, some_tiles = (partial(_cost, elements=n) for n in (1, MAX_ELEMENTS // 64))
-    likely = (x for x in candidates if passes(x, one_tile) and passes(x, some_tiles))
+    candidates = (replace(placed, swizzle=x) for x in _swizzles(placed, max(widths.values())))
+    hopeful = (x for x in candidates if all(_is_clean(x, *first) for first in firsts))
+    likely = (x for x in hopeful if passes(x, partial(_cost, elements=MAX_ELEMENTS // 64)))
     return next((x for x in islice(likely, MAX_FULL_CHECKS) if passes(x, cost)), None)
+
+
+def _is_clean(placed: Placement, access: Access, vector_bytes: int, tile: Tile) -> bool:
+    """Whether a tile has whole vectors and no conflicts. Most swizzles fail its first request."""
+    width = vector_bytes // placed.element_bytes
+    for warp, first in product(range(0, len(tile), banks.WARP), range(0, len(tile[0]), width)):
+        lanes = [_addresses(placed, x[first : first + width]) for x in tile[warp:][: banks.WARP]]
+        if not all(_is_vector(lane, placed.element_bytes) for lane in lanes):
+            return False
+        if _conflicts(access, [lane[0] for lane in lanes], vector_bytes) > 1:
+            return False
+    return True
 
 
 def _swizzles(placed: Placement, vector_bytes: int) -> Iterator[Swizzle | None]:

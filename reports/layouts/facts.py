@@ -100,6 +100,10 @@ def _warnings(placed: Placement, record: Record) -> list[str]:
             f"the base {placed.base:#x} is not aligned to {placed.alignment:,} bytes, "
             f"so this swizzle has no equivalent on the {other}"
         )
+    if placed.on_pointer and placed.swizzle and placed.swizzle.shift < 0:
+        warnings.append(
+            "these are CuTe's offsets; under a negative shift, the DSL's pointers give others"
+        )
     lowest, highest = Placement(placed.layout, 1, origin=placed.origin).extremes()
     if record["lowest"] < lowest or record["highest"] > highest:
         warnings.append(

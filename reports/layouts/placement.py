@@ -137,14 +137,14 @@ def recast(placed: Placement, element_bytes: int, what: str) -> Placement:
 
 
 def _without_idle_strides(layout: Layout) -> Layout:
-    """An extent of 1 and stride 1 would grow along with the true contiguous mode."""
-    if not any(extent > 1 and stride == 1 for extent, stride in leaves(layout)):
-        return layout
+    """An extent of 1 with a unit stride would grow along with the true contiguous mode."""
+    contiguous = any(extent > 1 and stride == 1 for extent, stride in leaves(layout))
+    idle = (-1, 1) if contiguous else (-1,)
 
     def strides(shape: Nested, stride: Nested) -> Nested:
         if isinstance(shape, tuple):
             return tuple(map(strides, shape, stride))
-        return 0 if (shape, stride) == (1, 1) else stride
+        return 0 if shape == 1 and stride in idle else stride
 
     return Layout(layout.shape, strides(layout.shape, layout.stride))
 

@@ -16,7 +16,7 @@ MAX_SIDE = 64
 MAX_TITLE = 200
 
 
-def extents(placed: Placement) -> tuple[int, int]:
+def _extents(placed: Placement) -> tuple[int, int]:
     """The rows and columns that are drawn. A layout of one mode is a row."""
     sizes = [min(size(mode), MAX_SIDE) for mode in modes(placed.layout)]
     return (1, sizes[0]) if len(sizes) == 1 else (sizes[0], sizes[1])
@@ -25,7 +25,7 @@ def extents(placed: Placement) -> tuple[int, int]:
 def sheet(placed: Placement, copy: Access | None) -> tuple[str, Grid]:
     """Offsets coloured by bank, or a copy's threads and values coloured by thread."""
     parts = modes(placed.layout)
-    rows, columns = extents(placed)
+    rows, columns = _extents(placed)
     owners = {
         place: (thread, value)
         for thread, places in enumerate(copy.threads if copy else ())
@@ -39,7 +39,8 @@ def sheet(placed: Placement, copy: Access | None) -> tuple[str, Grid]:
             banks = placed.address(plain) % BANK_ROW_BYTES // VECTOR_BYTES
             return Cell(str(placed.swizzled(plain)), banks)
         thread, value = owners[tuple(i % n for i, n in zip(at, copy.tile, strict=True))]
-        return Cell(f"T{thread}V{value}", thread)
+        colour = thread + thread // 8 + thread // 64  # so that threads 8, 16 or 64 apart differ
+        return Cell(f"T{thread}V{value}", colour)
 
     title = placed.form(placed.on_pointer)
     title += ": threads and values" if copy else ": offsets, a colour for every 4 banks"
