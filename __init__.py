@@ -1,3 +1,44 @@
 """tileprof: build, verify and time GEMM and transpose kernels written in the CuTe DSL."""
 
-__version__ = "0.1.0"
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import load, profile, tune
+    from .callables import Gemm, Transpose
+    from .ops.errors import MachineError, Refusal
+    from .ops.gemm.kernels.cooperative import cooperative_gemm, cooperative_gemm_accumulate
+
+__version__ = "0.2.0"
+__all__ = [
+    "Gemm",
+    "MachineError",
+    "Refusal",
+    "Transpose",
+    "cooperative_gemm",
+    "cooperative_gemm_accumulate",
+    "load",
+    "profile",
+    "tune",
+]
+
+# Each is imported on first use, so that the command line starts without torch, pandas or the DSL.
+_HOMES = {
+    **dict.fromkeys(("load", "profile", "tune"), ".api"),
+    **dict.fromkeys(("Gemm", "Transpose"), ".callables"),
+    **dict.fromkeys(("MachineError", "Refusal"), ".ops.errors"),
+    **dict.fromkeys(
+        ("cooperative_gemm", "cooperative_gemm_accumulate"), ".ops.gemm.kernels.cooperative"
+    ),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

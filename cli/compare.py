@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from ..ops.errors import Refusal
-from .commands import Positive, names
+from ..reports.figures import check_plot
+from .option_types import FILE, Positive, names
 from .progress import counted, notice
 
 
@@ -19,7 +20,8 @@ from .progress import counted, notice
     help="Exit 1 if a problem of the first file is below this, missing, not run or incorrect.",
 )
 @click.option("--format", "form", type=names("table", "csv", "json"), default="table")
-def compare(files: tuple[Path, ...], fail_below: float | None, form: str) -> int:
+@click.option("--plot", type=FILE, metavar="FILE", help="Draw the comparison, as PNG or SVG.")
+def compare(files: tuple[Path, ...], fail_below: float | None, form: str, plot: Path | None) -> int:
     """Show the speed-ups of results files over the first.
 
     The files may come from tileprof or from cutlass_profiler.
@@ -28,6 +30,8 @@ def compare(files: tuple[Path, ...], fail_below: float | None, form: str) -> int
         raise Refusal("give two results files or more: tileprof compare OLD.csv NEW.csv")
     if len(set(files[1:])) < len(files) - 1:
         raise Refusal("a file is given twice")
+    if plot:
+        check_plot(plot)
     from ..reports import comparison
     from .results_file import read_measurements
 
@@ -35,6 +39,10 @@ def compare(files: tuple[Path, ...], fail_below: float | None, form: str) -> int
     for warning in comparison.warnings(sources):
         notice(f"Warning: {warning}")
     table = comparison.compare(sources)
+    if plot:
+        from ..reports.comparison_plot import plot_comparison
+
+        plot_comparison(plot, table, sources)
     if form == "table":
         from ..reports.comparison_table import print_comparison
         from ..reports.table import stdout_console

@@ -1,26 +1,35 @@
 """The flags and columns of `tileprof gemm`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ..ops.gemm.config import SCHEDULES, SPLIT_MODES
-from ..ops.gemm.problem import VOID, MatrixFlag
+from ..ops.gemm.problem import TRANSFORM_FLAGS, TRANSFORMS, VOID, MatrixFlag
 from ..ops.gemm.request import GemmRequest
 from ..ops.gemm.suites import SUITES
-from ..reports.rows import Columns
+from ..ops.gemm.support import WGMMA_M
+from ..reports.rows import COMMON, Columns
 from . import values
+from .dist import distribution
+from .gemm_names import read_name
 from .operation import Operation
-from .values import BadValue, Flag, booleans, integers, one_of, reals
+from .patterns import Flags
+from .values import SEED, BadValue, Flag, booleans, integers, kernels_flag, one_of, reals, sizes
 
 _TYPES = ("f16", "bf16", "tf32", "f32", "f64", "fe4m3", "fe5m2", "s8", "s32")
 _LAYOUTS = {"row": "row", "t": "row", "column": "column", "col": "column", "n": "column"}
 _OPEN = ("*", "unknown", "")
 _SIZE = integers(most=4096)
 _COUNT = integers(most=64)
+_EXTENT = sizes("m", "n", "k")
 
 
 def _matrix(item: str) -> Sequence[MatrixFlag]:
-    name, _, layout = (part.strip() for part in item.lower().partition(":"))
+    name, layout, *strides = (part.strip() for part in f"{item.lower()}:".split(":"))
+    if any(strides):
+        raise BadValue("matrices are packed, so give no stride; the Python API takes strided ones")
+    if re.fullmatch(r"[nt]k\d+", layout):
+        raise BadValue("tileprof has no interleaved layouts; choose from row, column")
     if not item:
         raise BadValue("give a type and a layout, such as f16:row")
     void = name == VOID
@@ -50,6 +59,12 @@ def _copy_bytes(item: str) -> Sequence[int]:
     return [values.lookup(item, {str(n): n for n in (1, 2, 4, 8, 16)}, "width")]
 
 
+def _op_class(item: str) -> Collection[str | None]:
+    if item.lower() in ("wmma", "wmmatensorop", "sptensorop"):
+        raise BadValue("tileprof has no WMMA or sparse kernels; choose from tensorop, simt")
+    return one_of("tensorop", "simt", **dict.fromkeys(_OPEN[:2]))(item)
+
+
 def _only(value: str, why: str, *also: str) -> values.Parser:
     def parse(item: str) -> Sequence[str]:
         if item.lower() not in (value, *also):
@@ -64,9 +79,9 @@ def _axes(stem: str, axes: str, parse: values.Parser, help: str) -> list[Flag]:
 
 
 PROBLEM_FLAGS = [
-    Flag("m", integers(), "N", "Rows of A and D. [1024]"),
-    Flag("n", integers(), "N", "Columns of B and D. [1024]"),
-    Flag("k", integers(), "N", "Columns of A, rows of B. [1024]"),
+    Flag("m", _EXTENT, "N", "Rows of A and D. [1024]"),
+    Flag("n", _EXTENT, "N", "Columns of B and D. [1024]"),
+    Flag("k", _EXTENT, "N", "Columns of A, rows of B. [1024]"),
     Flag("A", _matrix, "TYPE:LAYOUT", "f16, bf16, tf32, f32, f64, e4m3, e5m2 or s8. [f16:row]"),
     Flag("B", _matrix, "TYPE:LAYOUT", "[A's type, column]"),
     Flag("C", _matrix, "TYPE:LAYOUT", "Or void, for no C. [as D]"),
@@ -74,8 +89,25 @@ PROBLEM_FLAGS = [
     Flag("alpha", reals, "X", "[1]"),
     Flag("beta", reals, "X", "At 0, C is not read. [0]"),
     Flag("batch_count", integers(), "N", "Independent problems in one launch. [1]"),
-    Flag("accum", values.dtypes, "TYPE", "Type of the sums. [f32; f64; s32]"),
+    Flag(
+        "accum",
+        lambda item: [None] if item in _OPEN[:2] else values.dtypes(item),
+        "TYPE",
+        "Type of the sums. [f32; f64; s32]",
+    ),
     Flag("fast_accum", booleans, "BOOL", "Leave fp8 sums in the tensor cores' short form.", True),
+    *(
+        Flag(name, one_of(*TRANSFORMS), "NAME", f"On {name[0].upper()}: {', '.join(TRANSFORMS)}.")
+        for name in TRANSFORM_FLAGS
+    ),
+    Flag(
+        "dist",
+        distribution,
+        "KIND,...",
+        "uniform, gaussian, sequential or identity.",
+        has_commas=True,
+    ),
+    SEED,
 ]
 
 KERNEL_FLAGS = [
@@ -93,23 +125,30 @@ KERNEL_FLAGS = [
     Flag("stages", integers(most=256, open_at=0), "N", "Depth of the shared-memory pipeline."),
     *_axes("warps", "mnk", _COUNT, "Warps along {}."),
     *_axes("inst", "mnk", _SIZE, "Instruction shape along {}."),
-    Flag("schedule", one_of(*SCHEDULES), "NAME", "cooperative, pingpong or multistage."),
+    Flag("schedule", one_of(*SCHEDULES), "NAME", "cooperative, pingpong, multistage or block."),
+    Flag("cta_batch", integers(most=256), "N", "Problems in one block of the block schedule."),
     Flag("consumers", _COUNT, "N", "Warpgroups that run wgmma: 1 to 3."),
     Flag("swap_ab", booleans, "BOOL", "Compute the transposed product, for a small m.", True),
     Flag("use_pdl", booleans, "BOOL", "Overlap a launch with the one before. [false]", True),
     Flag("smem_layout", _smem_layout, "NAME", "plain, padded, swizzled or swizzled:B:M:S."),
     Flag("copy_bytes", _copy_bytes, "N", "Widest copy to shared memory: 1, 2, 4, 8 or 16."),
-    Flag("op_class", one_of("tensorop", "simt"), "NAME", "tensorop or simt."),
+    Flag("op_class", _op_class, "NAME", "tensorop or simt."),
+    kernels_flag(read_name),
 ]
 
 _NO_RUN_TIME_TYPES = _only("invalid", "types are fixed by --A and --B")
 REPORT_FLAGS = [
-    Flag("gemm_kind", _only("universal", "tileprof has only dense real GEMM"), "", ""),
+    Flag(
+        "gemm_kind",
+        _only("universal", "tileprof has only dense real GEMM", "gemm", "batched", "array"),
+        "",
+        "",
+    ),
     Flag("runtime_input_datatype_a", _NO_RUN_TIME_TYPES, "", ""),
     Flag("runtime_input_datatype_b", _NO_RUN_TIME_TYPES, "", ""),
     Flag(
         "enable_sm90_mixed_dtype_shuffle_test",
-        _only("false", "there are no such kernels", "0"),
+        _only("false", "there are no such kernels", "0", "f"),
         "",
         "",
     ),
@@ -130,7 +169,49 @@ COLUMNS = Columns(
         *("warps_m", "warps_n", "warps_k", "inst_m", "inst_n", "inst_k", "min_cc", "max_cc"),
     ),
     after_measures=("schedule", "consumers", "swap_ab", "fast_accum", "smem_layout", "copy_bytes"),
+    last=("cta_batch", *TRANSFORM_FLAGS, "dist", *COMMON),
 )
+
+ALIASES = {
+    "epilogue::alpha": "alpha",
+    "epilogue::beta": "beta",
+    "opcode_class": "op_class",
+    "accumulator_type": "accum",
+    "threadblock_stages": "stages",
+    "minimum_compute_capability": "min_cc",
+    "maximum_compute_capability": "max_cc",
+    **{f"runtime_input_datatype::{x}": f"runtime_input_datatype_{x}" for x in "ab"},
+    **{
+        f"{alias}::{axis}": name.format(axis)
+        for axis in "mnk"
+        for alias, name in (
+            ("problem_size", "{}"),
+            ("threadblock_shape", "cta_{}"),
+            ("cluster_shape", "cluster_{}"),
+            ("cluster_shape_fallback", "cluster_{}_fallback"),
+            ("warp_count", "warps_{}"),
+            ("instruction_shape", "inst_{}"),
+        )
+    },
+}
+
+
+def _notices(flags: Flags) -> Iterator[str]:
+    """CUTLASS 2.x kernels with a column-major C compute the transposed product."""
+    if not (flags["foreign"] and "cta_m" in flags and "cta_n" in flags):
+        return
+    layout = flags.get("D", MatrixFlag()).layout or flags.get("C", MatrixFlag()).layout
+    second_series = flags.get("schedule") == "multistage" or flags.get("inst_m", WGMMA_M) != WGMMA_M
+    second_series |= flags.get("op_class") == "simt"
+    own_line = "smem_layout" in flags
+    pairs = [(f"{x}_m", f"{x}_n") for x in ("cta", "warps") if {f"{x}_m", f"{x}_n"} <= {*flags}]
+    if layout == "column" and second_series and not own_line and flags["cta_m"] != flags["cta_n"]:
+        same = " ".join(f"--{m}={flags[n]} --{n}={flags[m]}" for m, n in pairs)
+        yield (
+            f"Here cta_m={flags['cta_m']} cuts m, and in a CUTLASS 2.x kernel with a column-major "
+            f"C it cuts n. The same tile on D is {same}."
+        )
+
 
 GEMM = Operation(
     name="gemm",
@@ -139,7 +220,13 @@ GEMM = Operation(
     kernel_flags=KERNEL_FLAGS,
     report_flags=REPORT_FLAGS,
     columns=COLUMNS,
-    legend="Kernel: s stages, c cluster, g warpgroups, w warps, M/N order and band, k/ slices.",
+    legend=(
+        "Kernel: s stages, c cluster, g warpgroups, w warps, M/N order and band, k/ slices, "
+        "b problems."
+    ),
     make_request=GemmRequest.from_flags,
+    read_name=read_name,
+    notices=_notices,
+    aliases=ALIASES,
     suites=SUITES,
 )

@@ -10,7 +10,7 @@ import click
 from ..ops.arith import log2
 from ..ops.dtypes import F32, DType
 from ..ops.errors import Refusal
-from .commands import names
+from .option_types import names
 from .progress import notice
 from .values import Flag, dtypes, one_of
 

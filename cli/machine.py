@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ..ops.targets import MIB
-from .commands import CACHE_DIR, names
+from .option_types import CACHE_DIR, CACHE_LIMIT, names
 from .progress import counted
 
 _format = click.option("--format", "form", type=names("table", "json"), default="table")
@@ -23,18 +23,20 @@ def _show(form: str, facts: Mapping[str, object], lines: Mapping[str, str]) -> N
 
 
 @click.command()
+@click.argument("number", type=click.IntRange(0, 9999), default=0)
 @_format
-def device(form: str) -> None:
-    """Show the GPU that kernels would run on."""
+def device(number: int, form: str) -> None:
+    """Show the GPU that kernels would run on, or the numbered one."""
     from ..profiles.device import find_device
     from ..profiles.sensors import Sensors
 
-    gpu = find_device()
+    gpu = find_device(number)
     sensors = Sensors(gpu.uuid)
     now = sensors.read().sm_mhz
     facts = {**vars(gpu), "arch": gpu.arch, "sm_mhz_now": now, "driver": sensors.driver_version}
     lines = {
         "Name": f"{gpu.name} ({gpu.arch})",
+        "Id": gpu.id,
         "SMs": str(gpu.sms),
         "L2": f"{gpu.l2_bytes / MIB:g} MiB",
         "Shared memory": f"{gpu.shared_bytes:,} bytes a block, opt-in",
@@ -46,15 +48,18 @@ def device(form: str) -> None:
     _show(form, facts, lines)
 
 
-@click.command(params=[CACHE_DIR])
+@click.command(params=[CACHE_DIR, CACHE_LIMIT])
 @click.argument("action", type=names("show", "clear"), default="show", metavar="[show|clear]")
 @click.option("--clear", is_flag=True, help="The same as `tileprof cache clear`.")
 @_format
-def cache(action: str, clear: bool, cache_dir: Path | None, form: str) -> None:
+def cache(
+    action: str, clear: bool, cache_dir: Path | None, cache_limit: int | None, form: str
+) -> None:
     """Show where built kernels are kept and their size, or clear them."""
     from ..profiles.cache import Cache
 
-    store = Cache(cache_dir)
+    store = Cache(cache_dir, cache_limit)
+    store.trim()
     if clear or action == "clear":
         before = store.usage()
         store.clear()
@@ -66,5 +71,6 @@ def cache(action: str, clear: bool, cache_dir: Path | None, form: str) -> None:
         "Folder": str(store.folder),
         "Kernels": f"{usage.kernels:,}",
         "Size": f"{usage.bytes / MIB:.1f} MiB",
+        "Limit": f"{store.limit / MIB:.1f} MiB of kernels",
     }
-    _show(form, {"folder": str(store.folder), **usage._asdict()}, lines)
+    _show(form, {"folder": str(store.folder), **usage._asdict(), "limit": store.limit}, lines)

@@ -1,27 +1,31 @@
 """The entry point: the one place where errors become messages and exit codes."""
 
+import errno
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
 from .. import __version__
 from ..ops.errors import MachineError, Refusal
-from . import machine
+from . import drop_in, machine
 from .commands import OperationCommand
 from .compare import compare
 from .gemm import GEMM
 from .layout import layout
 from .transpose import TRANSPOSE
 
+OPERATIONS = {operation.name: operation for operation in (GEMM, TRANSPOSE)}
 USAGE, MACHINE, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
 
 
 @click.group(
     commands=[
-        *map(OperationCommand, (GEMM, TRANSPOSE)),
+        *map(OperationCommand, OPERATIONS.values()),
         layout,
         compare,
         machine.device,
@@ -36,7 +40,12 @@ def tileprof() -> None:
     \b
     tileprof gemm --m=4096 --n=4096 --k=4096 --A=bf16:row --B=bf16:column
     tileprof gemm --cta_m=256 --cta_n=128 --cta_k=32 --stages=3,4 --output=gemm.csv
-    tileprof transpose --m=2048 --n=4096 --dtype=f32
+    tileprof transpose --m=2048 --n=4096 --dtype=f32 --variant=all
+
+    With flags and no command, it stands in for cutlass_profiler:
+
+    \b
+    tileprof --operation=Gemm --m=4096 --n=4096 --k=4096 --output=report
     """
 
 
@@ -53,7 +62,10 @@ def tidy(arguments: Sequence[str]) -> list[str]:
 
 def execute(arguments: Sequence[str]) -> int:
     try:
-        with tileprof.make_context("tileprof", tidy(arguments) or ["--help"]) as context:
+        words, form = tidy(arguments) or ["--help"], None
+        if drop_in.is_drop_in(words):
+            words, form = drop_in.as_subcommand(words, list(OPERATIONS)), drop_in.MARK
+        with tileprof.make_context("tileprof", words, obj=form) as context:
             code = tileprof.invoke(context) or 0
         sys.stdout.flush()
     except click.exceptions.Exit as done:
@@ -68,11 +80,22 @@ def execute(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted; the finished rows are kept", INTERRUPTED)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it on exit
+        _discard_stdout()
         return BROKEN_PIPE
     except OSError as error:
+        if error.errno == errno.ENOSPC and not error.filename:
+            _discard_stdout()
+            return _fail(
+                f"cannot write to stdout, or to a temporary file: {error.strerror}", MACHINE
+            )
         return _fail(str(error), MACHINE)
     return code
+
+
+def _discard_stdout() -> None:
+    """Python flushes it on exit, and would report the same failure again."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str, code: int) -> int:
@@ -83,4 +106,6 @@ def _fail(message: str, code: int) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # a job's time limit is a Ctrl-C too
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(execute(sys.argv[1:]))

@@ -1,12 +1,15 @@
 """What the command line knows about an operation, and the points that its flags span."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from ..ops.errors import Refusal
 from ..ops.protocol import Request
 from ..reports.rows import Columns
-from .values import Flag, Values
+from .patterns import Flags, Pattern
+from .values import Flag, Follows, Values
 
 
 @dataclass(frozen=True)
@@ -15,13 +18,16 @@ class Operation:
     help: str
     problem_flags: Sequence[Flag]
     kernel_flags: Sequence[Flag]
-    report_flags: Sequence[Flag]  # accepted for cutlass_profiler's sake; they choose nothing
     columns: Columns
     legend: str
-    make_request: Callable[[Mapping[str, Any]], Request]
-    suites: Mapping[str, Sequence[Mapping[str, str]]]
+    make_request: Callable[[Flags], Request]
+    read_name: Callable[[str], Pattern]  # raises BadValue
+    notices: Callable[[Flags], Iterable[str]]  # on one point's flags; each is shown once
+    report_flags: Sequence[Flag] = ()  # accepted for cutlass_profiler's sake; they choose nothing
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    suites: Mapping[str, Sequence[Mapping[str, str]]] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def flags(self) -> dict[str, Flag]:
         """In the order of a sweep, the fastest first: one problem's kernels are neighbours."""
         return {
@@ -44,7 +50,20 @@ class Operation:
             flag.name for flag in (*self.problem_flags, *self.kernel_flags) if flag.name in axes
         ]
         for point in _product(names, axes):
-            yield {name: point[name] for name in shown if point[name] is not None}
+            yield {name: value for name in shown if (value := _followed(name, point)) is not None}
+
+
+def _followed(name: str, point: Flags) -> Any:
+    """A size that follows an open one is open too, and so gets the same default."""
+    value, seen = point[name], [name]
+    while isinstance(value, Follows):
+        if value.flag in seen:
+            raise Refusal(
+                f"--{seen[-1]}={value.flag} follows itself; give one of the sizes a number"
+            )
+        seen.append(value.flag)
+        value = point.get(value.flag)
+    return value
 
 
 def _product(names: Sequence[str], axes: Mapping[str, Values]) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Notices and progress bars, all on stderr."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -17,18 +18,20 @@ def counted(count: int, noun: str) -> str:
 class Progress:
     """Observes a sweep. The bars appear only on a terminal."""
 
-    def __init__(self, points: int, mode: str) -> None:
-        self._points, self._mode = points, mode
+    def __init__(self, points: int, tell: Callable[[str], None]) -> None:
+        self._points, self._tell, self.mode = points, tell, "profile"
         self._bars: Any = None
 
     def notice(self, text: str) -> None:
-        notice(text)
+        self._tell(text)
 
     def planned(self, problems: int, kernels: int, missing: int, complete: bool) -> None:
         ahead = f"{counted(problems, 'problem')}, {counted(kernels, 'kernel')}"
-        if self._mode != "enumerate":
+        if self.mode != "enumerate":
             ahead += f" ({missing:,} to build, {kernels - missing:,} cached)"
-        notice(f"{ahead}." if complete else f"{self._points:,} points, beginning with {ahead}.")
+        self.notice(
+            f"{ahead}." if complete else f"{self._points:,} points, beginning with {ahead}."
+        )
         if not sys.stderr.isatty():
             return
         from rich import console, progress
@@ -46,7 +49,7 @@ class Progress:
             "Building", total=missing if complete else None, visible=missing > 0
         )
         self._running = self._bars.add_task(
-            "Running", total=self._points, visible=self._mode != "build"
+            "Running", total=self._points, visible=self.mode != "build"
         )
         self._bars.start()
 

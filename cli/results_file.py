@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..ops.errors import Refusal
 from ..reports.comparison import Measurement
+from .problems_file import leading_labels
 from .sheet import column_key, plain_number, read_sheet
 
 _NEEDED = ("disposition", "runtime", "m", "n")
@@ -13,7 +14,8 @@ _NEEDED = ("disposition", "runtime", "m", "n")
 
 def read_measurements(path: Path) -> list[Measurement]:
     sheet = read_sheet(path, lambda heading: column_key(heading) in (*_NEEDED, "problem", "bytes"))
-    keys = [column_key(heading) for heading in sheet.header]
+    lead = leading_labels(sheet.header)
+    keys = [""] * lead + [column_key(heading) for heading in sheet.header[lead:]]
     if missing := [key for key in _NEEDED if key not in keys]:
         raise Refusal(f"{path} is not a results file: it has no column {', '.join(missing)}")
     measurements = []
@@ -52,6 +54,9 @@ class _Row:
             screened = self._word("timing") == "screened"
             status = "screened" if screened else "timed" if runtime > 0 else "not_run"
         method = self._word("provider") + f" with {self._word('l2')} L2" * bool(self._word("l2"))
+        method += " in a burst" * (self._word("timingmethod") == "burst")
+        method += f" on {self._word('dist')} data" * bool(self._word("dist"))
+        sizes = (key for key in ("m", "n", "k", "batch_count") if key in self._cells)
         return Measurement(
             problem=self._problem(),
             kernel=self._cells.get("operation", ""),
@@ -60,6 +65,9 @@ class _Row:
             spread=self._number("spread", math.nan),
             device=self._cells.get("device", ""),
             method=method.replace("cutlass", "cutlass_profiler"),
+            sizes={key: int(self._number(key, 1, whole=True)) for key in sizes},
+            flops=self._number("flops", 0),
+            bytes=self._number("bytes", 0),
         )
 
     def _problem(self) -> str:
@@ -78,6 +86,11 @@ class _Row:
             *(f"{name}={matrix}" for name, matrix in matrices.items() if matrix),
             f"{self._word('accum')} sums" * (self._word("accum") not in ("", "f32")),
             "fast sums" * fast,
+            *(
+                f"{name}({x.upper()})"
+                for x in "abcd"
+                if (name := self._word(f"{x}_transform")) not in ("", "identity")
+            ),
             f"alpha={alpha:g}" * (alpha != 1),
             f"beta={beta:g}" * (beta != 0),
         ]

@@ -1,109 +1,120 @@
 """One run of an operation: flags to points, points to results, results to reports."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import fields
-from pathlib import Path
-from typing import Any
 
-from ..ops.errors import Refusal
+from ..ops.errors import Refusal, TooLarge
 from ..ops.targets import known_cards
 from ..profiles.device import likely_card
 from ..profiles.points import NothingValid
-from ..profiles.settings import Settings, locate
-from ..reports.rows import command
+from ..profiles.result import Result
+from ..profiles.settings import Settings
+from ..reports.rows import Row, command
 from ..reports.summary import Summary
-from ..reports.writers import CsvFile, CsvWriter, JsonWriter, Writer
+from ..reports.writers import Writer
 from .operation import Operation
-from .problems import Entry, Space, file_entries, suite_entries
-from .progress import Progress, notice
+from .problems import Space
+from .progress import Progress, counted, notice
+from .run_options import Options, settings_from
 
 
-def run(operation: Operation, options: Mapping[str, Any]) -> int:
+def run(operation: Operation, options: Options) -> int:
     """Returns the exit code."""
-    space = Space(operation, operation.axes(options), _entries(operation, options), notice)
-    settings = _settings(options)
+    summary = Summary()
+    stream = sys.stdout if options["format"] in (None, "table") else sys.stderr
     try:
-        _refuse_at_once(operation, space, settings)
-        summary = _sweep(operation, space, settings, options)
-    except NothingValid as error:
-        raise _with_nearest_command(operation, error, settings) from None
+        earlier_faults = sweep(operation, options, [summary], notice, to_stdout=True)
+    except (TooLarge, KeyboardInterrupt):
+        print(*summary.lines(), sep="\n", end="\n" * bool(summary.lines()), file=sys.stderr)
+        raise
     for line in summary.lines():
-        print(line, file=sys.stdout if options["format"] == "table" else sys.stderr)
-    return int(summary.has_faults)
+        print(line, file=stream)
+    for name, missed in (
+        ("error_on_no_match", summary.without_kernel),
+        ("error_if_nothing_is_profiled", summary.without_time),
+    ):
+        if options[name] and missed:
+            notice(f"--{name}: this holds for {counted(missed, 'problem')}.")
+            return 1
+    return int(summary.has_faults or earlier_faults > 0)
 
 
-def _refuse_at_once(operation: Operation, space: Space, settings: Settings) -> None:
+def sweep(
+    operation: Operation,
+    options: Options,
+    writers: Sequence[Writer],
+    tell: Callable[[str], None],
+    to_stdout: bool = False,
+) -> int:
+    """Give each row to `writers` and to the files. Returns the faults in a resumed file."""
+    space, settings = Space(operation, options, tell), settings_from(options, tell)
+    try:
+        _refuse_at_once(space, settings)
+        from ..profiles.sweep import Sweep
+        from .outputs import Outputs
+
+        outputs = Outputs(operation, space, options, tell)
+        with ExitStack() as stack:
+            progress = Progress(space.size, tell)
+            running = stack.enter_context(Sweep(operation.name, settings, progress))
+            progress.mode = mode = running.site.mode
+            _tell_what_is_unused(settings, mode, tell)
+            finished = None
+            if options["resume"] and outputs.earlier:
+                whole, runs = settings.tune or settings.best, bool(running.site.devices)
+                finished = outputs.earlier.finished(whole, runs)
+            writers = [*outputs.files, *outputs.emitter(running.builder.artifact, tell), *writers]
+            writers += outputs.stdout() if to_stdout else []
+            for writer in writers:
+                stack.callback(writer.close)
+            stack.callback(progress.close)
+            results = running.results(space.make_request, space, finished)
+            _write(stack.enter_context(closing(results)), writers)
+    except NothingValid as error:
+        raise with_nearest_command(operation.name, error, settings) from None
+    if finished:
+        faults = f", and {counted(finished.faults, 'row')} at fault" * bool(finished.faults)
+        tell(f"{options['output']} already had {counted(finished.skipped, 'point')}{faults}.")
+    return finished.faults if finished else 0
+
+
+def _write(results: Iterable[Result], writers: Sequence[Writer]) -> None:
+    """A writer that fails does not keep the row from the others."""
+    for row in map(Row, results):
+        failure = None
+        for writer in writers:
+            try:
+                writer.write(row)
+            except Exception as error:
+                failure = failure or error
+        if failure:
+            raise failure
+
+
+def _tell_what_is_unused(settings: Settings, mode: str, tell: Callable[[str], None]) -> None:
+    if settings.best and mode != "profile":
+        tell("Nothing is timed, so --best keeps each problem's first row.")
+    if settings.devices != Settings.devices and mode in ("build", "enumerate"):
+        tell("Nothing is run, so --devices is not used.")
+
+
+def _refuse_at_once(space: Space, settings: Settings) -> None:
     """The sweep would refuse the same, but only after the driver and much else has loaded."""
     card = known_cards(settings.target)[0] if settings.target else likely_card()
-    if card and space.size == 1:
+    if card and space.size == 1 and (settings.target or not settings.scheduler):
         (point,) = space
         try:
-            next(operation.make_request(point.flags).ranked(card))
+            if point.refusal:
+                raise point.refusal
+            next(space.make_request(point.flags).ranked(card))
         except Refusal as refusal:
             raise NothingValid(point, refusal) from None
 
 
-def _sweep(
-    operation: Operation, space: Space, settings: Settings, options: Mapping[str, Any]
-) -> Summary:
-    from ..profiles.sweep import Sweep
-
-    summary = Summary()
-    writers: list[Writer] = [summary, _stdout_writer(operation, options["format"], space.labels)]
-    if options["output"]:
-        _protect_input(options["output"], options["problems"])
-        writers.insert(0, CsvFile(options["output"], operation.columns, space.labels))
-    site = locate(settings, notice)
-    if settings.best and site.mode != "profile":
-        notice("Nothing is timed, so --best keeps each problem's first row.")
-    progress = Progress(space.size, site.mode)
-    sweep = Sweep(operation.name, operation.make_request, settings, site, progress)
-    with ExitStack() as stack:
-        for writer in writers:
-            stack.callback(writer.close)
-        stack.callback(progress.close)
-        for result in stack.enter_context(closing(sweep.results(space))):
-            for writer in writers:
-                writer.write(result)
-    return summary
-
-
-def _entries(operation: Operation, options: Mapping[str, Any]) -> list[Entry]:
-    suite, path = options.get("suite"), options["problems"]
-    if suite and path:
-        raise Refusal("--suite and --problems both list the problems; give one of them")
-    if suite:
-        return suite_entries(operation, operation.suites[suite])
-    return file_entries(operation, path, notice) if path else [Entry({}, {})]
-
-
-def _settings(options: Mapping[str, Any]) -> Settings:
-    if options["tune_budget"] and not options["tune"]:
-        raise Refusal("--tune-budget limits the candidates of --tune; add --tune")
-    if options["mode"] == "trace" and options["tune"]:
-        raise Refusal("--mode=trace launches one kernel and times nothing; leave out --tune")
-    given = {f.name: options[f.name] for f in fields(Settings) if options[f.name] is not None}
-    return Settings(**given)
-
-
-def _protect_input(output: Path, problems: Path | None) -> None:
-    if problems and output.exists() and output.samefile(problems):
-        raise Refusal(f"--output={output} would overwrite --problems; name another file")
-
-
-def _stdout_writer(operation: Operation, form: str, labels: list[str]) -> Writer:
-    if form != "table":
-        return (CsvWriter if form == "csv" else JsonWriter)(sys.stdout, operation.columns, labels)
-    from ..reports.table import TableWriter, stdout_console
-
-    return TableWriter(stdout_console(), operation.legend)
-
-
-def _with_nearest_command(operation: Operation, error: NothingValid, settings: Settings) -> Refusal:
+def with_nearest_command(name: str, error: NothingValid, settings: Settings) -> Refusal:
     if not error.refusal.fix:
         return error.refusal
     arch = settings.target.name if settings.target else None
     flags = {**error.point.flags, "arch": arch, **error.refusal.fix}
-    return Refusal(f"{error.refusal.reason}\nThis works: {command(operation.name, flags)}")
+    return Refusal(f"{error.refusal.reason}\nThis works: {command(name, flags)}")

@@ -4,7 +4,8 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,18 +31,20 @@ def column_key(heading: str) -> str:
 
 
 def read_sheet(path: Path, is_known: Callable[[str], bool]) -> Sheet:
+    return parse_sheet(path, read_text(path), is_known)
+
+
+def parse_sheet(path: Path, text: str, is_known: Callable[[str], bool]) -> Sheet:
     """The header is the first line that names the most known columns. Above it is a title."""
-    text = _decode(path)
-    tables = [(delimiter, _rows(path, text, delimiter)) for delimiter in _DELIMITERS]
     candidates = [
-        (sum(map(is_known, row.cells)), delimiter, rows, index)
-        for delimiter, rows in tables
-        for index, row in enumerate(rows[:50])
+        (sum(map(is_known, row.cells)), delimiter, index)
+        for delimiter in _DELIMITERS
+        for index, row in enumerate(islice(_rows(path, text, delimiter), 50))
     ]
-    known, delimiter, rows, index = max(candidates, key=lambda c: c[0], default=(0, "", [], 0))
+    known, delimiter, index = max(candidates, key=lambda c: c[0], default=(0, "", 0))
     if not known:
         raise Refusal(f"{path} has no header line with columns such as m,n,k")
-    header, body = rows[index].cells, rows[index + 1 :]
+    (_, header), *body = islice(_rows(path, text, delimiter), index, None)
     body = [row for row in body if row.cells != header and not row.cells[0].startswith("#")]
     for row in body:
         if any(row.cells[len(header) :]):
@@ -57,7 +60,7 @@ def read_sheet(path: Path, is_known: Callable[[str], bool]) -> Sheet:
     return Sheet(header, padded, delimiter)
 
 
-def _decode(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -72,13 +75,13 @@ def _decode(path: Path) -> str:
         return data.decode("cp1252", errors="replace")
 
 
-def _rows(path: Path, text: str, delimiter: str) -> list[Row]:
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+        yield from (row for row in rows if any(row.cells))
     except csv.Error as error:
         raise Refusal(f"{path}, line {reader.line_num}: {error}") from None
-    return [row for row in rows if any(row.cells)]
 
 
 def plain_number(cell: str, delimiter: str, whole: bool) -> str:

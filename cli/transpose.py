@@ -1,29 +1,89 @@
 """The flags and columns of `tileprof transpose`."""
 
+import re
+from collections.abc import Iterator, Sequence
+
+from ..ops.dtypes import DTYPES
+from ..ops.transpose.kernel import ELEMENTWISE, LADDER, VARIANTS, Threads
 from ..ops.transpose.request import TransposeRequest
-from ..reports.rows import Columns
+from ..reports.rows import COMMON, Columns
 from .operation import Operation
-from .values import Flag, dtypes, integers
+from .patterns import Flags, Pattern
+from .values import SEED, BadValue, Flag, dtypes, integers, kernels_flag, one_of, sizes
+
+_SIZE = integers(most=65536)
+
+
+def _variants(item: str) -> Sequence[str]:
+    (name,) = one_of(*VARIANTS, "all")(item)
+    return LADDER if name == "all" else [name]
+
+
+def _threads(item: str) -> Sequence[Threads]:
+    if "x" not in item.lower() or ":" in item:
+        return [Threads(count) for count in _SIZE(item)]
+    if not (shape := re.fullmatch(r"([1-9][0-9]{0,4})x([1-9][0-9]{0,4})", item.lower())):
+        raise BadValue("give a count such as 128, or rows by columns such as 8x32")
+    return [Threads(int(shape[1]) * int(shape[2]), int(shape[2]))]
+
+
+def _notices(flags: Flags) -> Iterator[str]:
+    threads, variant = flags.get("threads"), flags.get("variant", ELEMENTWISE[0])
+    if threads and threads.across and variant not in ELEMENTWISE:
+        yield f"{variant} lays its threads out by vectors: --threads={threads} gives their number."
+
+
+def _read_name(text: str) -> Pattern:
+    """Of `tileprof_transpose_padded_b32_32x64_threads8x32`."""
+    pattern = Pattern(text)
+    pieces = "|".join([*VARIANTS, "[^_*]+"])
+    for piece in re.findall(f"(?:{pieces})(?![^_*])", text.lower()):
+        if piece in VARIANTS:
+            pattern.fixed["variant"] = piece
+        elif piece in ("b8", "b16", "b32", "b64"):
+            pattern.usual["dtype"] = DTYPES["u8" if piece == "b8" else f"f{piece[1:]}"]
+        elif tile := re.fullmatch(r"(\d+)x(\d+)", piece):
+            (pattern.fixed["cta_m"],), (pattern.fixed["cta_n"],) = map(_SIZE, tile.groups())
+        elif re.fullmatch(r"threads[\dx]+", piece):
+            (pattern.fixed["threads"],) = _threads(piece.removeprefix("threads"))
+        elif not re.fullmatch(r"tileprof|transpose|(load|store)\d+", piece):
+            raise BadValue(f"cannot read {piece!r} as part of a transpose kernel's name")
+    return pattern
+
 
 TRANSPOSE = Operation(
     name="transpose",
     help="Build, check and time a matrix transpose beside a plain copy.",
     problem_flags=[
-        Flag("m", integers(), "N", "Rows of the row-major input. [1024]"),
-        Flag("n", integers(), "N", "Columns of the input. [1024]"),
+        Flag("m", sizes("m", "n"), "N", "Rows of the row-major input. [1024]"),
+        Flag("n", sizes("m", "n"), "N", "Columns of the input. [1024]"),
         Flag("dtype", dtypes, "TYPE", "Any type of 1, 2, 4 or 8 bytes, such as u8 or f16. [f32]"),
         Flag("batch_count", integers(), "N", "Independent matrices in one launch. [1]"),
+        SEED,
     ],
     kernel_flags=[
-        Flag("cta_m", integers(most=65536), "N", "Block tile along m."),
-        Flag("cta_n", integers(most=65536), "N", "Block tile along n."),
-        Flag("threads", integers(most=65536), "N", "Threads in a block."),
+        Flag("variant", _variants, "NAME", f"{', '.join(LADDER)}; all of those; or realigned."),
+        Flag("cta_m", _SIZE, "N", "Block tile along m."),
+        Flag("cta_n", _SIZE, "N", "Block tile along n."),
+        Flag("threads", _threads, "N", "Threads in a block: 128, or rows by columns, as in 8x32."),
+        kernels_flag(_read_name),
     ],
-    report_flags=[],
     columns=Columns(
-        ("m", "n", "dtype", "batch_count", "cta_m", "cta_n", "threads", "load_bytes", "store_bytes")
+        (
+            "m",
+            "n",
+            "dtype",
+            "batch_count",
+            "cta_m",
+            "cta_n",
+            "threads",
+            "load_bytes",
+            "store_bytes",
+        ),
+        last=("variant", "TorchRuntime", *COMMON),
     ),
-    legend="Kernel: tile, threads, bytes per load/store. GB/s counts 10^9 bytes, read or written.",
+    legend="Kernel: variant, tile, t threads. GB/s counts 10^9 bytes, read or written.",
     make_request=TransposeRequest.from_flags,
-    suites={},
+    read_name=_read_name,
+    notices=_notices,
 )

@@ -7,9 +7,8 @@ import torch
 
 from .arith import round_up
 from .dtypes import DType
+from .footprint import BLOCK_ELEMENTS, GUARD_BYTES
 
-GUARD_BYTES = 8192
-BLOCK_ELEMENTS = 2**26  # bounds the temporaries of filling and checking
 NAN_BYTE = 0xFF  # makes a NaN of every floating-point type
 INTEGER_POISON = 0xA5
 
@@ -18,6 +17,13 @@ Block = tuple[slice, slice, slice]
 
 def torch_type(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.torch_name)
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type != "cuda":
+        return 2**32
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
 
 
 class Guarded:

@@ -22,6 +22,9 @@ class DType:
             return 0
         return -self.largest - self.is_integer
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __repr__(self) -> str:
         return self.name
 

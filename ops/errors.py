@@ -1,9 +1,10 @@
-"""The two ways in which a command can be turned down."""
+"""The ways in which a command can be turned down."""
 
 from collections.abc import Mapping
+from typing import Any
 
 
-class Refusal(Exception):
+class Refusal(ValueError):
     """The input is wrong, or no kernel fits it.
 
     `fix` maps flags to the values that make the command work; None drops the flag.
@@ -15,5 +16,16 @@ class Refusal(Exception):
         self.fix = dict(fix or {})
 
 
-class MachineError(Exception):
+class MachineError(RuntimeError):
     """The request is sound, but this machine cannot carry it out."""
+
+
+class TooLarge(MachineError):
+    """One problem does not fit the GPU's memory. Others may."""
+
+    @classmethod
+    def of(cls, problem: Any, needed: int, available: str) -> "TooLarge":
+        return cls(
+            f"{problem.size_label} does not fit: it needs {needed:,} bytes of GPU memory "
+            f"({problem.bytes:,} bytes for one copy of its operands), and {available}"
+        )

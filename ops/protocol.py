@@ -11,6 +11,8 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from .accesses import Addressing
+from .dtypes import DType
 from .targets import Card
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from .buffers import Guarded
 
 Cells = dict[str, object]  # CSV column -> value; a flag's column has the flag's name
+SEED = 2019  # of the data, unless another is given
 
 
 class Kernel(Protocol):
@@ -54,7 +57,15 @@ class Problem(Protocol):
     @property
     def flops(self) -> int: ...
 
-    def cells(self) -> Cells: ...
+    @property
+    def arithmetic(self) -> DType | None:
+        """The type that is multiplied, if any."""
+
+    def cells(self) -> Cells:
+        """The flags that give this problem again."""
+
+    def example(self) -> str:
+        """Python that calls `kernel`, as `tileprof.load` gives it, and checks the result."""
 
     def workload(self, device: torch.device, copies: int) -> Workload: ...
 
@@ -74,6 +85,8 @@ class Case(Protocol):
 
     def cells(self) -> Cells:
         """The flags, and the columns that merely describe the kernel."""
+
+    def addressing(self) -> Addressing: ...
 
     def scratch_bytes(self, resident: int) -> int:
         """Device memory for the kernel's own use; it is zeroed once, before the first launch.
@@ -125,6 +138,9 @@ class Workload(Protocol):
 
     def baselines(self) -> list[Baseline]:
         """Like-for-like rivals, of which the fastest counts. There may be none."""
+
+    def status_quo(self) -> Baseline | None:
+        """What users have today, if that is not the baseline. It is shown, but sets no ratio."""
 
 
 @dataclass(frozen=True)

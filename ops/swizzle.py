@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from .arith import log2, low_bit
 
 BANK_ROW_BYTES = 128  # 32 banks of 4 bytes
+SWIZZLE_ALIGN = 1024  # the period of the widest hardware swizzle, in bytes
 
 
 class Swizzle(NamedTuple):

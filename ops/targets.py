@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 MIB = 2**20
+TMA_CC = 90  # the first architecture with TMA
+TMA_BOX = 256  # the longest side of its copies
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,24 @@ KNOWN_CARDS = (
     Card("B200", TARGETS["sm_100a"], 148, 126 * MIB, 7672),
     Card("RTX 5090", TARGETS["sm_120a"], 170, 96 * MIB, 1792),
 )
+
+
+# Compute capability -> an SM's dense multiply-adds in a cycle, on its fastest unit for each type.
+_TYPES = (("f16", "bf16"), ("tf32",), ("fe4m3", "fe5m2", "s8"), ("f32",), ("f64",))
+_RATES = {
+    80: (1024, 512, 2048, 64, 64),
+    86: (512, 256, 1024, 128, 2),
+    89: (512, 256, 1024, 128, 2),
+    90: (2048, 1024, 4096, 128, 128),
+    100: (4096, 2048, 8192, 128, 64),
+    120: (512, 256, 1024, 128, 2),
+}
+
+
+def peak_flops_per_cycle(cc: int, dtype_name: str) -> int | None:
+    """Of one SM. None for an architecture that is not listed."""
+    rates = zip(_TYPES, _RATES.get(cc, ()), strict=False)
+    return next((2 * rate for names, rate in rates if dtype_name in names), None)
 
 
 def known_cards(target: Target) -> list[Card]:

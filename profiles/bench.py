@@ -4,12 +4,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..ops.errors import MachineError
+from ..ops.buffers import free_bytes
+from ..ops.errors import MachineError, TooLarge
+from ..ops.footprint import footprint
 from ..ops.protocol import Baseline, Case, Kernel, Problem, Verdict, Workload
 from . import timing
 from .artifact import Artifact
@@ -18,17 +21,20 @@ from .replay import Replay
 from .result import Outcome
 from .runtime import LoadedKernel
 from .sensors import Sensors
+from .settings import Settings
 
 COLD_L2_MULTIPLE = 3
 MAX_COPIES = 512
 _MAX_LOADED = 256
+_MAX_RESERVED = 2**30  # torch keeps freed blocks, in sizes that the next problem may not need
+_UNVERIFIED = "--verification_enabled=false"
 
 
-def rotation(problem_bytes: int, l2_bytes: int, l2: str) -> tuple[int, str]:
+def rotation(problem_bytes: int, l2_bytes: int, l2: str, given: int = 0) -> tuple[int, str]:
     """How many copies of the operands launches go round, and the state of L2 that results."""
     wanted = math.ceil(COLD_L2_MULTIPLE * l2_bytes / problem_bytes)
-    copies = min(wanted, MAX_COPIES) if l2 == "cold" else 1
-    if copies == wanted:
+    copies = given or (min(wanted, MAX_COPIES) if l2 == "cold" else 1)
+    if copies >= wanted:
         return copies, "cold"
     return copies, "warm" if copies * problem_bytes <= l2_bytes else "partly cold"
 
@@ -39,7 +45,7 @@ class Bench:
     def __init__(self, device: Device, runtime: Path) -> None:
         self._info, self._runtime = device, runtime
         self._loaded: dict[Kernel, LoadedKernel] = {}
-        self._problem: Problem | None = None
+        self._sensors = Sensors(device.uuid)
         self.device = self.open_device()
 
     def open_device(self) -> torch.device:
@@ -47,7 +53,6 @@ class Bench:
             raise MachineError(
                 f"torch {torch.__version__} cannot use the GPU: install a CUDA build"
             )
-        self._sensors = Sensors(self._info.uuid)
         torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
         torch.cuda.synchronize()
         return torch.device("cuda")
@@ -63,52 +68,73 @@ class Bench:
     def contender(self, launch: Callable[[int], object], prepare: Callable[[], object]) -> Any:
         return Replay(launch, prepare, self.copies, self._sensors)
 
-    def open(self, problem: Problem, l2: str) -> None:
-        self._problem = None
+    def other_processes(self) -> int:
+        return self._sensors.other_processes()
+
+    def open(self, problem: Problem, settings: Settings) -> None:
+        self._settings = settings
         self._exact: set[Case] = set()  # cases that passed the exact check
-        self._rival: tuple[str, Any] | None = None
-        self.__dict__.pop("workload", None)  # freed before the next is allocated
+        for name in ("workload", "_rival", "_status_quo"):  # freed before the next is allocated
+            self.__dict__.pop(name, None)
         if len(self._loaded) > _MAX_LOADED:
             while self._loaded:
                 self._loaded.popitem()[1].unload()
-        self.copies, self._l2 = rotation(problem.bytes, self._info.l2_bytes, l2)
-        with self._memory_for(problem):
+        if torch.cuda.memory_reserved() > _MAX_RESERVED:
+            torch.cuda.empty_cache()
+        timed = settings.profiling_enabled and settings.mode != "trace"
+        l2 = settings.l2 if timed else "warm"
+        self.copies, self._l2 = rotation(
+            problem.bytes, self._info.l2_bytes, l2, settings.workspace_count
+        )
+        needed, free = footprint(problem.bytes, self.copies), free_bytes(self.device)
+        self._too_large = TooLarge.of(problem, needed, f"{self._info.name} has {free:,} free")
+        if needed > free:
+            raise self._too_large
+        with self._memory():
             self.workload: Workload = problem.workload(self.device, self.copies)
-        self._problem = problem
 
     @contextmanager
-    def _memory_for(self, problem: Problem) -> Iterator[None]:
-        error = MachineError(
-            f"{problem.size_label} does not fit: its operands take {problem.bytes:,} bytes, "
-            f"checking takes as much again, and {self._info.name} has {self._info.memory_bytes:,}"
-        )
-        if problem.bytes > self._info.memory_bytes:
-            raise error
+    def _memory(self) -> Iterator[None]:
         try:
             yield
         except torch.OutOfMemoryError:
-            raise error from None
+            extra = "with the kernel's and the baseline's scratch memory, that ran out"
+            raise TooLarge(f"{self._too_large}; {extra}") from None
 
     def measure(
         self, entries: Sequence[tuple[Case, Artifact]], method: timing.Method
     ) -> list[Outcome]:
         """Verify each case, then time the right ones in turns; beside the baseline if final."""
-        assert self._problem
-        with self._memory_for(self._problem):
+        with self._memory():
             launchers = [Launcher(self, case, artifact) for case, artifact in entries]
-            verdicts = [self._verify(launcher) for launcher in launchers]
-            right = [
-                x for x, verdict in zip(launchers, verdicts, strict=True) if not verdict.reason
-            ]
+            checked = [self._outcome(partial(self._verify, launcher)) for launcher in launchers]
+            pairs = zip(launchers, checked, strict=True)
+            right = [x for x, outcome in pairs if outcome.disposition != "incorrect"]
             timed = iter(self._time(right, method) if right else [])
-            return [_incorrect(verdict) if verdict.reason else next(timed) for verdict in verdicts]
+            return [x if x.disposition == "incorrect" else next(timed) for x in checked]
+
+    def check(self, case: Case, artifact: Artifact) -> Outcome:
+        with self._memory():
+            launcher = Launcher(self, case, artifact)
+            launcher(0)
+            return self._outcome(lambda: self._verify(launcher))
 
     def trace(self, case: Case, artifact: Artifact) -> Outcome:
         """A single launch."""
-        with self._memory_for(case.problem):
+        with self._memory():
             launcher = Launcher(self, case, artifact)
-            verdict = self._judge(lambda: launcher(0), lambda: self.workload.check(case, 0))
-        return _incorrect(verdict) if verdict.reason else Outcome("passed", verdict=verdict)
+            self.workload.output.poison()
+            launcher(0)
+            return self._outcome(lambda: self._with_guards(self.workload.check(case, 0)))
+
+    def _outcome(self, judge: Callable[[], Verdict], when: str = "") -> Outcome:
+        if not self._settings.verification_enabled:
+            self.workload.output.bytes(0)[:1].cpu()  # waits, so that a fault shows here
+            return Outcome("not_verified", _UNVERIFIED)
+        verdict = judge()
+        if verdict.reason:
+            return Outcome("incorrect", when + verdict.reason, verdict)
+        return Outcome("passed", verdict=verdict)
 
     def _judge(self, launch: Callable[[], object], check: Callable[[], Verdict]) -> Verdict:
         self.workload.output.poison()
@@ -132,43 +158,50 @@ class Bench:
         return self._judge(lambda: launcher(0), lambda: self.workload.check(case, 0))
 
     def _time(self, launchers: list["Launcher"], method: timing.Method) -> list[Outcome]:
-        final = method == timing.FINAL
-        name, rival = self._baseline() if final else ("", None)
-        contenders = [
-            self.contender(launcher, self.workload.output.poison) for launcher in launchers
-        ]
-        times = timing.measure([rival, *contenders] if rival else contenders, method)
-        baseline_time = times.pop(0) if rival else None
+        final, pace, others = method == timing.FINAL, self._settings.pace, self.other_processes()
+        name, rival = self._rival if final else ("", None)
+        shared: dict[str, Any] = {"final": final, "baseline": name, "l2": self._l2}
+        if final:
+            shared |= {"status_quo": self._status_quo, "method": "burst" * pace.is_burst}
+        contenders = [self.contender(x, self.workload.output.poison) for x in launchers]
+        field = [rival, *contenders] if rival else contenders
+        times = timing.paced(field, pace) if final else timing.measure(field, method)
+        shared["baseline_time"] = times.pop(0) if rival else None
+        if others := max(others, self.other_processes()):
+            shared["warning"] = f"{others} other process{'es' * (others > 1)} had the GPU open"
         outcomes: list[Outcome] = []
         # They share the output. The last one's is still there; the others replay once more.
-        for launcher, contender, time in reversed(
-            list(zip(launchers, contenders, times, strict=True))
-        ):
+        for index in reversed(range(len(launchers))):
             if outcomes:
-                contender.run(1e-9)
-            verdict = self._with_guards(self.workload.check(launcher.case, self.copies - 1))
-            if verdict.reason:
-                outcome = _incorrect(
-                    replace(verdict, reason=f"after the timed replays, {verdict.reason}")
-                )
-            else:
-                outcome = Outcome("passed", "", verdict, time, final, name, baseline_time, self._l2)
-            outcomes.append(outcome)
+                contenders[index].run(1e-9)
+            judge = partial(self._check_last, launchers[index].case)
+            outcome = self._outcome(judge, "after the timed replays, ")
+            wrong = outcome.disposition == "incorrect"
+            outcomes.append(outcome if wrong else replace(outcome, time=times[index], **shared))
         return outcomes[::-1]
 
-    def _baseline(self) -> tuple[str, Any]:
+    def _check_last(self, case: Case) -> Verdict:
+        return self._with_guards(self.workload.check(case, self.copies - 1))
+
+    @cached_property
+    def _rival(self) -> tuple[str, Any]:
         """The fastest of the problem's baselines that torch accepts."""
-        if self._rival is None:
-            usable = [
-                (b.name, self.contender(b.run, b.prepare))
-                for b in self.workload.baselines()
-                if _works(b)
-            ]
-            if len(usable) > 1:
-                times = timing.measure([contender for _, contender in usable], timing.SHORTLIST)
-                usable = [usable[min(range(len(usable)), key=lambda i: times[i].milliseconds)]]
-            self._rival = usable[0] if usable else ("", None)
-        return self._rival
+        baselines = filter(_works, self.workload.baselines())
+        usable = [(b.name, self.contender(b.run, b.prepare)) for b in baselines]
+        if len(usable) > 1:
+            times = timing.measure([contender for _, contender in usable], timing.SHORTLIST)
+            return usable[min(range(len(usable)), key=lambda i: times[i].milliseconds)]
+        return usable[0] if usable else ("", None)
+
+    @cached_property
+    def _status_quo(self) -> tuple[str, timing.Time] | None:
+        """Timed once for all of the problem's rows."""
+        if not ((today := self.workload.status_quo()) and _works(today)):
+            return None
+        contender, pace = self.contender(today.run, today.prepare), self._settings.pace
+        if pace.is_burst:
+            return today.name, timing.paced([contender], pace)[0]
+        return today.name, timing.measure([contender], timing.SHORTLIST)[0]
 
 
 def _works(baseline: Baseline) -> bool:
@@ -179,10 +212,6 @@ def _works(baseline: Baseline) -> bool:
     except (RuntimeError, ValueError):  # a shape, layout or pair of types that the library lacks
         return False
     return True
-
-
-def _incorrect(verdict: Verdict) -> Outcome:
-    return Outcome("incorrect", verdict.reason, verdict)
 
 
 class Launcher:
@@ -211,12 +240,16 @@ def start(device: Device, runtime: Path, kind: type[Bench] = Bench) -> None:
     _bench = kind(device, runtime)
 
 
-def open_problem(problem: Problem, l2: str) -> None:
-    _bench.open(problem, l2)
+def open_problem(problem: Problem, settings: Settings) -> None:
+    _bench.open(problem, settings)
 
 
 def measure(entries: Sequence[tuple[Case, Artifact]], method: timing.Method) -> list[Outcome]:
     return _bench.measure(entries, method)
+
+
+def check(case: Case, artifact: Artifact) -> Outcome:
+    return _bench.check(case, artifact)
 
 
 def trace(case: Case, artifact: Artifact) -> Outcome:

@@ -9,22 +9,30 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata, util
 from pathlib import Path
 from typing import NamedTuple
 
-from ..ops.errors import MachineError
+from ..ops.errors import MachineError, Refusal
 from ..ops.protocol import Kernel
 from .artifact import Artifact
+from .sources import kernel_digest
 
 RUNTIME = "libcute_dsl_runtime.so"
-_PACKAGE = Path(__file__).parent.parent
-_RELATIVE_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+DEFAULT_LIMIT = 2**30  # of the kernels: about 35,000
+_CLOCK_SLACK = 0.05  # seconds by which a file's time may lag
 _VERSION = re.compile(r"\d+(\.\w+)+(\+[\w.]+)?")
+
+
+class Unwritable(MachineError):
+    pass
 
 
 class Usage(NamedTuple):
@@ -49,36 +57,28 @@ def _installed_runtime() -> Path | None:
     )
 
 
-def source_files(module: str) -> list[Path]:
-    """A module of this package and all that it imports at its top level, directly or not."""
-    found: set[Path] = set()
-    waiting = [_PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")]
-    while waiting:
-        path = waiting.pop()
-        if path in found or not path.is_file():
-            continue
-        found.add(path)
-        for dots, parent, names in _RELATIVE_IMPORT.findall(path.read_text(encoding="utf-8")):
-            base = path.parents[len(dots) - 1].joinpath(*filter(None, parent.split(".")))
-            waiting.append(base.with_name(f"{base.name}.py"))
-            waiting += [base / f"{name}.py" for name in re.findall(r"\w+", names)]
-    return sorted(found)
-
-
-@cache
-def _source_digest(module: str) -> bytes:
-    files = [*source_files(module), Path(__file__).with_name("compiler.py")]
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).digest()
-
-
 def default_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("tileprof")
 
 
+def byte_count(text: str) -> int:
+    """Of a size such as 500M or 2G; 0 if it is none."""
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+
+
+def _usual_limit() -> int:
+    text = os.environ.get("TILEPROF_CACHE_LIMIT")
+    if text and not byte_count(text):
+        raise Refusal(f"TILEPROF_CACHE_LIMIT={text} is not a size such as 500M or 2G")
+    return byte_count(text) if text else DEFAULT_LIMIT
+
+
 class Cache:
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None, limit: int | None = None) -> None:
+        self.limit, self._opened, self._grew = limit or _usual_limit(), time.time(), False
         named = folder or os.environ.get("TILEPROF_CACHE_DIR")
         self.folder = (Path(named).expanduser() if named else default_folder()).absolute()
         self.version = installed_dsl() or self._recorded_version()
@@ -90,27 +90,52 @@ class Cache:
             return "unknown"
 
     def path(self, kernel: Kernel, arch: str) -> Path:
-        key = hashlib.sha256(repr(kernel).encode() + _source_digest(kernel.module)).hexdigest()
+        key = hashlib.sha256(f"{kernel!r}{kernel_digest(kernel.module)}".encode()).hexdigest()
         return self.folder / self.version / arch / f"{key[:32]}.zip"
 
     def load(self, kernel: Kernel, arch: str) -> Artifact | None:
         """None if the entry is missing or damaged."""
+        path = self.path(kernel, arch)
+        with suppress(OSError):
+            os.utime(path)  # `trim` goes by the last use
         try:
-            return Artifact.from_bytes(self.path(kernel, arch).read_bytes())
+            return Artifact.from_bytes(path.read_bytes())
         except OSError:
             return None
 
-    @contextmanager
-    def building(self, kernel: Kernel, arch: str) -> Iterator[None]:
-        """Hold the entry's lock, so that racing runs compile it once."""
-        from filelock import FileLock
+    def exposure(self) -> str:
+        """A warning, if other users could put code here."""
+        with suppress(OSError):
+            status = self.folder.stat()
+            writers = stat.S_IWOTH | stat.S_IWGRP * (status.st_gid != os.getgid())
+            if status.st_mode & writers or status.st_uid not in (0, os.getuid()):
+                return f"other users can write to {self.folder}, and tileprof runs the code in it."
+        return ""
 
-        path = self.path(kernel, arch)
+    def _make_folder(self, folder: Path) -> None:
+        """It holds code that is run, so the top is private, and no level is open to writers."""
+        inside = [
+            at for at in (*reversed(folder.parents), folder) if at.is_relative_to(self.folder)
+        ]
+        for at in inside:
+            at.mkdir(mode=0o700 if at == self.folder else 0o755, parents=True, exist_ok=True)
+
+    @contextmanager
+    def building(
+        self, kernel: Kernel, arch: str, patience: float, stopped: threading.Event
+    ) -> Iterator[None]:
+        """Hold the entry's lock, so that racing runs compile it once. Writes are safe without it,
+        so a holder that is stuck is waited for only so long.
+        """
+        from filelock import FileLock, Timeout
+
+        path = self.path(kernel, arch).with_suffix(".lock")
+        lock, deadline = FileLock(path), time.monotonic() + patience
         with self._writing():
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds code that is run
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(path.with_suffix(".lock"))
-            lock.acquire()
+            self._make_folder(path.parent)
+            while not (lock.is_locked or stopped.is_set() or time.monotonic() > deadline):
+                with suppress(Timeout):
+                    lock.acquire(timeout=0.2)
         try:
             yield
         finally:
@@ -119,25 +144,50 @@ class Cache:
     def store(self, kernel: Kernel, arch: str, artifact: Artifact) -> None:
         with self._writing():
             _write_atomically(self.path(kernel, arch), artifact.to_bytes())
+        self._grew = True
+
+    def trim(self) -> None:
+        """Remove the kernels that were used longest ago, down to the limit; none that is in use."""
+        if not self._grew and self.limit == DEFAULT_LIMIT:
+            return
+        entries = []
+        for path in (path for at in self._own_folders() for path in at.glob("*/*.zip")):
+            with suppress(OSError):
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        excess = sum(size for _, size, _ in entries) - self.limit
+        for used, size, path in sorted(entries):
+            if excess <= 0 or used >= self._opened - _CLOCK_SLACK:
+                break
+            with suppress(OSError):
+                path.unlink()
+                path.with_suffix(".lock").unlink(missing_ok=True)
+            excess -= size
 
     def runtime(self) -> Path:
         """The library that loads and launches the cached kernels."""
-        path = _installed_runtime() or self.folder / self.version / RUNTIME
+        installed = _installed_runtime() if self.version == installed_dsl() else None
+        path = installed or self.folder / self.version / RUNTIME
         if not path.is_file():
             raise MachineError(
                 f"{self.folder} has no {RUNTIME}: use --mode=build where the DSL is installed"
             )
         return path
 
+    def keep_runtime(self, library: bytes) -> None:
+        with self._writing():
+            self._make_folder(self.folder / self.version)
+            _write_atomically(self.folder / self.version / RUNTIME, library)
+
     def make_portable(self) -> None:
         """Add what a machine without the DSL needs besides the kernels."""
         source, target = _installed_runtime(), self.folder / self.version / RUNTIME
         if source is None or not target.parent.is_dir():
             return
-        with self._writing():
-            if not target.is_file() or target.stat().st_size != source.stat().st_size:
-                _write_atomically(target, source.read_bytes())
-            if self._recorded_version() != self.version:
+        if not target.is_file() or target.stat().st_size != source.stat().st_size:
+            self.keep_runtime(source.read_bytes())
+        if self._recorded_version() != self.version:
+            with self._writing():
                 _write_atomically(self.folder / "version", self.version.encode())
 
     def _own_folders(self) -> list[Path]:
@@ -169,7 +219,7 @@ class Cache:
         try:
             yield
         except OSError as error:
-            raise MachineError(
+            raise Unwritable(
                 f"cannot write to the cache {self.folder} ({error.strerror}); "
                 "name another with --cache-dir"
             ) from None

@@ -1,6 +1,7 @@
 """Which GPU there is, if any. Asking creates no CUDA context."""
 
 import ctypes
+import os
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -8,7 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from ..ops.errors import MachineError
-from ..ops.targets import DEFAULT_TARGET, KNOWN_CARDS, TARGETS, Card, known_cards, nearest_target
+from ..ops.protocol import Problem
+from ..ops.targets import (
+    DEFAULT_TARGET,
+    KNOWN_CARDS,
+    TARGETS,
+    Card,
+    known_cards,
+    nearest_target,
+    peak_flops_per_cycle,
+)
 
 
 @dataclass(frozen=True)
@@ -24,12 +34,30 @@ class Device:
     memory_gbps: int
     cuda_version: str  # the newest that the driver supports
     uuid: str
+    index: int = 0  # among the visible GPUs
+    host: str = ""
+
+    @property
+    def id(self) -> str:
+        """It tells apart the GPUs of a machine or a cluster, as `nvidia-smi -L` begins them."""
+        return f"{self.host}:{self.uuid[:12]}"
 
     @property
     def arch(self) -> str:
         """What its kernels are compiled for."""
         listed = (target.name for target in TARGETS.values() if target.cc == self.cc)
         return next(listed, f"sm_{self.cc}")
+
+    def peak_shares(self, problem: Problem, milliseconds: float) -> dict[str, float]:
+        """How much of the card's bandwidth, and of its arithmetic at the top clock, a time uses."""
+        shares = {"bandwidth": problem.bytes / milliseconds / 1e6 / self.memory_gbps}
+        if problem.arithmetic:
+            if not (rate := peak_flops_per_cycle(self.cc, problem.arithmetic.name)):
+                return {}
+            shares["arithmetic"] = (
+                problem.flops / milliseconds / 1e3 / (rate * self.sms * self.sm_mhz)
+            )
+        return shares
 
     @property
     def card(self) -> Card:
@@ -73,20 +101,24 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 
 @cache
-def find_device() -> Device:
-    """The first visible GPU. Raises MachineError if there is none."""
+def find_device(index: int = 0) -> Device:
+    """The numbered one of the visible GPUs. Raises MachineError if there is none."""
     if not has_driver():
         raise MachineError("this machine has no NVIDIA driver; --mode=build needs none")
     from cuda.bindings import driver
 
     try:
         checked(driver.cuInit(0))
-        handle = checked(driver.cuDeviceGet(0))
+        count = checked(driver.cuDeviceGetCount())
     except RuntimeError as error:
         raise MachineError(
             f"the NVIDIA driver offers no usable GPU ({error}); check CUDA_VISIBLE_DEVICES and "
             "nvidia-smi, or use --mode=build"
         ) from None
+
+    if index >= count:
+        raise MachineError(f"there is no GPU {index}: this machine shows {count}, numbered from 0")
+    handle = checked(driver.cuDeviceGet(index))
 
     def attribute(name: str) -> int:
         which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -106,4 +138,6 @@ def find_device() -> Device:
         memory_gbps=round(2 * memory_khz * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8e6),
         cuda_version=f"{version // 1000}.{version % 1000 // 10}",
         uuid=f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}",
+        index=index,
+        host=os.uname().nodename,
     )

@@ -9,6 +9,7 @@ from ..ops.errors import Refusal
 class Point(NamedTuple):
     flags: Mapping[str, Any]  # one value each
     labels: dict[str, str]
+    refusal: Refusal | None = None  # if its flags contradict each other
 
 
 class NothingValid(Exception):

@@ -1,6 +1,7 @@
 """Times launches with CUDA events around replays of a CUDA graph, so that host cost stays out."""
 
 import math
+import time
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -23,22 +24,32 @@ class Replay:
         copies: int,
         sensors: Sensors,
     ) -> None:
-        self._prepare, self._sensors = prepare, sensors
+        self._launch, self._copies, self._prepare, self._sensors = launch, copies, prepare, sensors
         prepare()
         launch(0)  # libraries set themselves up outside the capture
-        self._capture(launch, copies, 1)
+        self._calibrate(1)
         laps = min(math.ceil(GRAPH_MILLISECONDS / self._milliseconds), MAX_LAUNCHES // copies)
         if laps > 1:
-            self._capture(launch, copies, laps)
+            self._calibrate(laps)
 
-    def _capture(self, launch: Callable[[int], object], copies: int, laps: int) -> None:
-        self._graph, self.launches = torch.cuda.CUDAGraph(), copies * laps
-        self._graph.capture_begin()
+    @property
+    def milliseconds(self) -> float:
+        return self._milliseconds / self.launches
+
+    def _capture(self, count: int) -> torch.cuda.CUDAGraph:
+        """The last of its launches is on the last copy, which is the one that gets checked."""
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
         try:
-            for number in range(self.launches):
-                launch(number % copies)
+            for number in range(-count, 0):
+                self._launch(number % self._copies)
         finally:
-            self._graph.capture_end()
+            graph.capture_end()
+        return graph
+
+    def _calibrate(self, laps: int) -> None:
+        self.launches = self._copies * laps
+        self._graph = self._capture(self.launches)
         start, end = self._replay(1)
         end.synchronize()
         self._milliseconds = start.elapsed_time(end)
@@ -59,4 +70,25 @@ class Replay:
         events[-1].synchronize()
         times = [start.elapsed_time(end) for start, end in pairwise(events)]
         self._milliseconds = min(times)
-        return Block([time / self.launches for time in times], *reading)
+        return Block([each / self.launches for each in times], *reading)
+
+    def burst(self, pause: float, warm_up: int, count: int) -> Block:
+        parts = [self._graphs(warm_up), self._graphs(count)]
+        self._prepare()
+        torch.cuda.synchronize()
+        time.sleep(pause)
+        events = [torch.cuda.Event(enable_timing=True) for _ in parts]
+        for graphs, event in zip(parts, events, strict=True):
+            for graph in graphs:
+                graph.replay()
+            event.record()
+        reading = self._sensors.read()
+        events[1].synchronize()
+        return Block([events[0].elapsed_time(events[1]) / count], *reading)
+
+    def _graphs(self, launches: int) -> list[torch.cuda.CUDAGraph]:
+        whole, rest = divmod(launches, self.launches)
+        odd = [self._capture(rest)] if rest else []
+        for graph in odd:
+            graph.replay()  # a graph's first replay also uploads it
+        return [*odd, *[self._graph] * whole]

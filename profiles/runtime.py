@@ -1,9 +1,10 @@
 """Loads and launches compiled kernels through the DSL's C runtime; the compiler is not needed."""
 
 import ctypes
+import struct
 from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_size_t, c_void_p
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..ops.scalars import field_types
 from .artifact import ENTRY_POINT, Artifact
 from .device import checked
 
-_C_TYPES = {"Int32": ctypes.c_int32, "Int64": ctypes.c_int64, "Float64": ctypes.c_double}
+_FORMATS = {"Int32": "i4x", "Int64": "q", "Float64": "d"}
 
 
 @cache
@@ -24,51 +25,59 @@ def _library(path: Path) -> ctypes.CDLL:
 
 
 @cache
-def _c_types(argument_type: type[Any]) -> list[Any]:
-    return [_C_TYPES[name] for name in field_types(argument_type)]
+def _word_format(argument_type: type[Any]) -> str:
+    return "<" + "".join(_FORMATS[name] for name in field_types(argument_type))
 
 
 class LoadedKernel:
     """Needs a current CUDA context."""
 
     def __init__(self, runtime: Path, artifact: Artifact, sms: int) -> None:
-        self._library = library = _library(runtime)
-        self._module, self._function = c_void_p(), c_void_p()
+        self.library = library = _library(runtime)
+        self._module, self.function = c_void_p(), c_void_p()
         code = artifact.code
-        self._check(
+        self.check(
             library.CuteDSLRT_Module_Create_From_Bytes(
                 byref(self._module), code, c_size_t(len(code)), None, c_size_t(0)
             )
         )
         name = ENTRY_POINT.encode()
-        self._check(
-            library.CuteDSLRT_Module_Get_Function(byref(self._function), self._module, name)
-        )
+        self.check(library.CuteDSLRT_Module_Get_Function(byref(self.function), self._module, name))
         self.resident = _resident_clusters(artifact, sms)
 
-    def _check(self, code: int) -> None:
+    def check(self, code: int) -> None:
         if code:
-            raise RuntimeError(self._library.CuteDSLRT_GetErrorString(code).decode())
+            raise RuntimeError(self.library.CuteDSLRT_GetErrorString(code).decode())
 
     def bind(self, arguments: Sequence[Any], stream: int) -> Callable[[], None]:
-        """A call that enqueues one launch. `arguments` is the kernel's NamedTuple."""
-        status = ctypes.c_int32()
-        values = [kind(x) for kind, x in zip(_c_types(type(arguments)), arguments, strict=True)]
-        values += [c_void_p(stream), status]
-        addresses = (c_void_p * len(values))(*map(addressof, values))
-
-        def launch() -> None:
-            code = self._library.CuteDSLRT_Function_Run(
-                self._function, addresses, c_size_t(len(values))
-            )
-            if status.value:
-                raise RuntimeError(f"the launch failed with CUDA error {status.value}")
-            self._check(code)
-
-        return launch
+        """A call that enqueues one launch."""
+        return partial(Launch(self, arguments).enqueue, stream)
 
     def unload(self) -> None:
-        self._check(self._library.CuteDSLRT_Module_Destroy(self._module))
+        self.check(self.library.CuteDSLRT_Module_Destroy(self._module))
+
+
+class Launch:
+    """A kernel's NamedTuple of arguments, in `words` that may be changed between launches."""
+
+    def __init__(self, kernel: LoadedKernel, arguments: Sequence[Any]) -> None:
+        count = len(arguments) + 2  # the stream and the status follow
+        self.words = (ctypes.c_int64 * count)()
+        struct.pack_into(_word_format(type(arguments)), self.words, 0, *arguments)
+        addresses = (c_void_p * count)(*(addressof(self.words) + 8 * i for i in range(count)))
+        self._check = kernel.check
+        self._run = partial(
+            kernel.library.CuteDSLRT_Function_Run, kernel.function, addresses, c_size_t(count)
+        )
+
+    def enqueue(self, stream: int) -> None:
+        self.words[-2] = stream
+        code = self._run()
+        if status := self.words[-1]:
+            self.words[-1] = 0
+            raise RuntimeError(f"the launch failed with CUDA error {status}")
+        if code:
+            self._check(code)
 
 
 def _resident_clusters(artifact: Artifact, sms: int) -> int:

@@ -1,5 +1,6 @@
-"""The GPU's clock and throttling, through NVML. Where NVML does not answer, they are unknown."""
+"""The GPU's clock, throttling and other users, as far as NVML tells."""
 
+import os
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -31,3 +32,13 @@ class Sensors:
                     tuple(name for name, bits in _THROTTLE_BITS.items() if reasons & bits),
                 )
         return Reading()
+
+    def other_processes(self) -> int:
+        """Those with a context on the GPU, but for this one and its parent, which is waiting."""
+        if self._handle is not None:
+            with suppress(pynvml.NVMLError):
+                pids = [x.pid for x in pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)]
+                if os.getpid() not in pids:  # in a container they have the host's numbers
+                    return max(0, len(pids) - 1)
+                return max(len({*pids} - {os.getpid(), os.getppid()}), pids.count(os.getpid()) - 1)
+        return 0

@@ -1,15 +1,48 @@
-"""How a sweep is to be run, and what that means on this machine."""
+"""How a sweep is to be run."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from ..ops.errors import MachineError
-from ..ops.targets import DEFAULT_TARGET, Card, Target, known_cards
-from . import device
-from .device import Device
+from ..ops.protocol import Cells
+from ..ops.targets import Target
 
 MODES = ("profile", "build", "enumerate", "trace")
+
+
+class Pace(NamedTuple):
+    """cutlass_profiler's iteration flags, under their own names. Times are in milliseconds.
+
+    With a count or a duration, a single burst of launches takes the place of tileprof's method.
+    """
+
+    sleep_duration: int | None = None
+    warmup_iterations: int | None = None
+    profiling_iterations: int | None = None
+    profiling_duration: int | None = None
+    min_iterations: int | None = None
+
+    @property
+    def is_burst(self) -> bool:
+        return self[2:] != (None, None, None)
+
+    @property
+    def sleep(self) -> float:
+        """In seconds."""
+        return _given(self.sleep_duration, 50 * self.is_burst) / 1000
+
+    @property
+    def warm_up(self) -> int:
+        return _given(self.warmup_iterations, 10 * self.is_burst)
+
+    def launches(self, milliseconds: float) -> int:
+        """In the burst, for a kernel that takes about this long."""
+        fitting = min(round(_given(self.profiling_duration, 10) / milliseconds + 0.5), 10**6)
+        return self.profiling_iterations or max(1, _given(self.min_iterations, 10), fitting)
+
+
+def _given(value: int | None, default: int) -> int:
+    return default if value is None else value
 
 
 @dataclass(frozen=True)
@@ -17,50 +50,26 @@ class Settings:
     mode: str | None = None  # None profiles, or builds where there is no driver
     target: Target | None = None
     cache_dir: Path | None = None
+    cache_limit: int | None = None  # bytes
     tune: bool = False
     tune_budget: int = 40
     best: bool = False
     l2: str = "cold"
+    workspace_count: int = 0  # copies of the operands; 0 leaves that to `l2`
+    verification_enabled: bool = True
+    profiling_enabled: bool = True
+    pace: Pace = field(default_factory=Pace)
+    devices: tuple[int, ...] = (0,)
+    scheduler: str | None = None
     jobs: int | None = None
     timeout: float = 120
     compile_timeout: float = 300
 
-
-@dataclass(frozen=True)
-class Site:
-    mode: str
-    arch: str  # what kernels are compiled for
-    cards: tuple[Card, ...]  # rows show the choices for the first; a build covers them all
-    device: Device | None = None  # where kernels run, if they do
-
-
-def locate(settings: Settings, notice: Callable[[str], None]) -> Site:
-    mode, target = settings.mode, settings.target
-    if mode is None and not device.has_driver():
-        notice("This machine has no NVIDIA driver: kernels are built, but nothing is run or timed.")
-        mode = "build"
-    if mode in ("build", "enumerate"):
-        return _without_running(mode, target)
-    gpu = device.find_device()
-    card = gpu.card
-    if card.target.cc != gpu.cc:
-        notice(f"{gpu.name} (sm_{gpu.cc}) is not listed; using the rules of {card.target.name}.")
-    if target and target != card.target:
-        if target.cc > gpu.cc or target.has_wgmma or target.shared_bytes > gpu.shared_bytes:
-            raise MachineError(
-                f"{gpu.name} (sm_{gpu.cc}) cannot run the kernels of --arch={target.name}; "
-                "add --mode=build to compile them"
-            )
-        card = known_cards(target)[0]
-    return Site(mode or "profile", gpu.arch, (card,), gpu)
-
-
-def _without_running(mode: str, target: Target | None) -> Site:
-    try:
-        gpu = device.find_device()
-        own = [gpu.card] if target in (None, gpu.card.target) else []
-    except MachineError:
-        own = []
-    target = own[0].target if own else target or DEFAULT_TARGET
-    cards = tuple(dict.fromkeys([*own, *known_cards(target)]))
-    return Site(mode, gpu.arch if own else target.name, cards if mode == "build" else cards[:1])
+    def row_flags(self) -> Cells:
+        """Those that a row's figures depend on."""
+        flags: Cells = {"l2": self.l2, "arch": self.target and self.target.name}
+        flags |= self.pace._asdict()
+        for name in ("workspace_count", "verification_enabled", "profiling_enabled"):
+            if getattr(self, name) != getattr(Settings, name):
+                flags[name] = getattr(self, name)
+        return {name: value for name, value in flags.items() if value is not None}

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from .settings import Pace
+
 
 class Block(NamedTuple):
     """One contender's uninterrupted run."""
@@ -24,7 +26,14 @@ class Block(NamedTuple):
 
 
 class Contender(Protocol):
+    @property
+    def milliseconds(self) -> float:
+        """Roughly, for one launch."""
+
     def run(self, seconds: float) -> Block: ...
+
+    def burst(self, pause: float, warm_up: int, count: int) -> Block:
+        """After a pause in seconds and some launches, one sample of `count` more."""
 
 
 class Method(NamedTuple):
@@ -50,7 +59,7 @@ STEADY = 0.003  # standard error of each ratio between contenders
 
 class Time(NamedTuple):
     milliseconds: float  # the mean of the blocks, without the slowest and the fastest
-    spread: float  # the interquartile range of the replays, over their median
+    spread: float | None  # the interquartile range of the replays, over their median
     sm_mhz: int | None
     throttles: tuple[str, ...]
 
@@ -69,6 +78,20 @@ def measure(contenders: Sequence[Contender], method: Method) -> list[Time]:
     while len(rounds) < method.rounds or (len(rounds) < most and not _steady(rounds)):
         rounds.append([contender.run(seconds) for contender in contenders])
     return [_summary(blocks) for blocks in zip(*rounds, strict=True)]
+
+
+def paced(contenders: Sequence[Contender], pace: Pace) -> list[Time]:
+    """The final times, as far as cutlass_profiler's flags leave the method to tileprof."""
+    if pace.is_burst:
+        counts = [pace.launches(contender.milliseconds) for contender in contenders]
+        blocks = [
+            x.burst(pace.sleep, pace.warm_up, n) for x, n in zip(contenders, counts, strict=True)
+        ]
+        return [Time(block.mean, None, block.sm_mhz, block.throttles) for block in blocks]
+    if pace.sleep or pace.warm_up:
+        for contender in contenders:
+            contender.burst(pace.sleep, pace.warm_up, 1)
+    return measure(contenders, FINAL)
 
 
 def _settled(before: list[Block], after: list[Block]) -> bool:

@@ -1,5 +1,6 @@
 """A child process that serves calls, and can be lost without harm to its parent."""
 
+import ctypes
 import importlib
 import os
 import signal
@@ -10,10 +11,13 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Mapping
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from ..ops.errors import MachineError
+
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 class WorkerFailure(Exception):
@@ -21,7 +25,7 @@ class WorkerFailure(Exception):
 
 
 class Worker:
-    """Serves the attributes of `module`. It starts at once and exits when its parent does."""
+    """Serves the attributes of `module`. It starts at once, and ends with its parent thread."""
 
     def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
         ours, theirs = socket.socketpair()
@@ -38,12 +42,17 @@ class Worker:
                 process_group=0,  # Ctrl-C is the parent's to handle
             )
         self._connection = Connection(ours.detach())
+        self._busy = threading.Lock()
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
     def call(self, name: str, *arguments: object, timeout: float | None) -> Any:
+        with self._busy:
+            return self._call(name, arguments, timeout)
+
+    def _call(self, name: str, arguments: tuple[object, ...], timeout: float | None) -> Any:
         try:
             self._connection.send((name, arguments))
             if not self._connection.poll(timeout):
@@ -53,7 +62,7 @@ class Worker:
         except (EOFError, OSError):
             raise WorkerFailure(self._cause_of_death()) from None
         if outcome == "machine":
-            raise MachineError(value)
+            raise value
         if outcome == "error":
             self.kill()
             raise WorkerFailure(value)
@@ -65,6 +74,8 @@ class Worker:
         except subprocess.TimeoutExpired:
             self.kill()
             return "the process stopped answering"
+        if self._log.closed:
+            return "the run was stopped"
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
         how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
@@ -72,12 +83,17 @@ class Worker:
 
     def kill(self) -> None:
         """Safe from any thread; a call in progress fails."""
-        self._process.kill()
+        if self.alive:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
     def close(self, patience: float = 0) -> None:
-        """`patience` is the time for an orderly exit, which tools that watch the child need."""
-        self._connection.close()
+        """Safe from any thread. `patience` is the time that an idle child has to exit by itself."""
+        if self._busy.locked():
+            self.kill()
+        with self._busy:
+            self._connection.close()
         try:
             self._process.wait(patience)
         except subprocess.TimeoutExpired:
@@ -93,6 +109,8 @@ def _exit_with_parent() -> None:
 
 
 def _serve(descriptor: int, module_name: str) -> None:
+    # The thread alone would not do: a compiler that is stuck may hold the interpreter's lock.
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     connection, module = Connection(descriptor), importlib.import_module(module_name)
     while True:
@@ -103,7 +121,7 @@ def _serve(descriptor: int, module_name: str) -> None:
         try:
             reply = ("value", getattr(module, name)(*arguments))
         except MachineError as error:
-            reply = ("machine", str(error))
+            reply = ("machine", error)
         except Exception as error:
             text = traceback.format_exc() if os.environ.get("TILEPROF_TRACEBACK") else str(error)
             lines = text.strip().splitlines() or [""]

@@ -1,6 +1,6 @@
 """Compares results files problem by problem, by the best valid row of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,9 @@ class Measurement(NamedTuple):
     spread: float
     device: str
     method: str
+    sizes: Mapping[str, int]
+    flops: float
+    bytes: float
 
 
 class Source(NamedTuple):

@@ -1,8 +1,10 @@
 """A result as the cells of one row, for CSV and JSON alike."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from .. import __version__
 from ..ops.protocol import Cells
@@ -25,6 +27,8 @@ MEASURES = (
 )
 TAIL = ("l2", "L2State", "Throttle")
 
+COMMON = ("seed", "TimingMethod", "BankConflicts", "PeakShare", "PeakLimit", "DeviceId", "Warning")
+_UNSAFE = re.compile(r"[^\w@%+=:,./-]", re.ASCII)
 _STATUS = {"failed": "internal", "not_supported": "not_supported"}
 
 
@@ -49,29 +53,60 @@ class Columns(NamedTuple):
 
 def text(value: object) -> str:
     """A cell or a flag's value. Reading it back gives the same value."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
+    kind = type(value)
+    if kind is bool:
+        return "true" if value else "false"
+    if kind is float:
         return repr(value).removesuffix(".0")
     return "" if value is None else str(value)
 
 
+def _texts(values: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        name: x
+        if type(x) is str
+        else str(x)
+        if type(x) is int
+        else text(x)  # the usual two, inline
+        for name, x in values.items()
+    }
+
+
+def flag_words(flags: Mapping[str, object]) -> list[str]:
+    """Quoted for a shell."""
+    words = [f"--{name}={value}" for name, value in _texts(flags).items() if value]
+    return [*map(shlex.quote, words)] if _UNSAFE.search("".join(words)) else words
+
+
 def command(operation: str, flags: Mapping[str, object]) -> str:
-    words = (f"--{name}={text(value)}" for name, value in flags.items() if value is not None)
-    return shlex.join(["tileprof", operation, *words])
+    return " ".join(["tileprof", operation, *flag_words(flags)])
+
+
+class Row:
+    """A result, with the forms that several writers share."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+    @cached_property
+    def cells(self) -> Cells:
+        return _cells(self.result)
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        return _texts(self.cells)
 
 
 def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.6g}")
 
 
-def cells(result: Result) -> Cells:
+def _cells(result: Result) -> Cells:
     """What was not measured is None."""
     outcome, problem, case = result.outcome, result.problem, result.case
-    row: Cells = {
-        name: value if isinstance(value, int | float) else str(value)
-        for name, value in result.flags.items()
-    }
+    row: Cells = dict(result.flags)
+    if not case:  # these are as they were given
+        row = {name: x if isinstance(x, int | float) else str(x) for name, x in row.items()}
     row |= {
         "Problem": result.number,
         "Provider": "tileprof",
@@ -82,7 +117,10 @@ def cells(result: Result) -> Cells:
         "Registers": result.resources.get("registers"),
         "SpillBytes": result.resources.get("spill_bytes"),
         "SharedBytes": result.resources.get("shared_bytes"),
+        "BankConflicts": result.resources.get("bank_conflicts"),
         "Device": result.device or None,
+        "DeviceId": outcome.device and outcome.device.id,
+        "Warning": outcome.warning or None,
         "Reason": outcome.reason or None,
         "Command": command(result.operation, result.flags),
         "Version": __version__,
@@ -111,7 +149,13 @@ def cells(result: Result) -> Cells:
             "SmClock": time.sm_mhz,
             "L2State": outcome.l2,
             "Throttle": "+".join(time.throttles) or None,
+            "TimingMethod": outcome.method or "settled" if outcome.final else None,
         }
+    if peak := result.peak_share:
+        row |= {"PeakLimit": peak[0], "PeakShare": _rounded(peak[1])}
+    if outcome.status_quo:
+        name, time = outcome.status_quo
+        row[f"{name.title()}Runtime"] = _rounded(time.milliseconds)
     if outcome.baseline_time:
         row |= {
             "Baseline": outcome.baseline,

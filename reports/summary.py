@@ -4,15 +4,19 @@ import math
 from collections import Counter
 
 from ..profiles.result import FAULTS, Result
+from .rows import Row
 
 _MAX_REASONS = 5
+_SEEN, _HAS_KERNEL, _TIMED = 1, 2, 3
+_OPEN_PROBLEMS = 1024  # rows of several GPUs come mixed
 
 
 class Summary:
     def __init__(self) -> None:
         self._dispositions: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
-        self._best: Result | None = None  # of the problem in hand
+        self._seen, self._warned = bytearray(), 0  # how far each problem got
+        self._best: dict[int, Result] = {}
         self._worst: Result | None = None
         self._log_sum, self._problems = 0.0, 0
 
@@ -20,23 +24,37 @@ class Summary:
     def has_faults(self) -> bool:
         return any(self._dispositions[fault] for fault in FAULTS)
 
-    def write(self, result: Result) -> None:
-        outcome = result.outcome
+    @property
+    def without_kernel(self) -> int:
+        return self._seen.count(_SEEN)
+
+    @property
+    def without_time(self) -> int:
+        return self.without_kernel + self._seen.count(_HAS_KERNEL)
+
+    def write(self, row: Row) -> None:
+        result, outcome = row.result, row.result.outcome
+        self._seen.extend(bytes(max(0, result.number + 1 - len(self._seen))))
+        state = _TIMED if outcome.time else _HAS_KERNEL if result.case else _SEEN
+        self._seen[result.number] = max(state, self._seen[result.number])
+        self._warned += bool(outcome.warning)
         self._dispositions[outcome.disposition] += 1
         if outcome.disposition == "not_supported":
             known = outcome.reason in self._skipped or len(self._skipped) < _MAX_REASONS
             self._skipped[outcome.reason if known else "other reasons"] += 1
-        if self._best and self._best.number != result.number:
-            self.close()
-        if _ratio(result) > _ratio(self._best):
-            self._best = result
+        if _ratio(result) > _ratio(self._best.get(result.number)):
+            self._best[result.number] = result
+        if len(self._best) > _OPEN_PROBLEMS:
+            self._count(self._best.pop(next(iter(self._best))))
+
+    def _count(self, best: Result) -> None:
+        self._log_sum += math.log(_ratio(best))
+        self._problems += 1
+        self._worst = min(self._worst or best, best, key=_ratio)
 
     def close(self) -> None:
-        if self._best:
-            self._log_sum += math.log(_ratio(self._best))
-            self._problems += 1
-            self._worst = min(self._worst or self._best, self._best, key=_ratio)
-            self._best = None
+        while self._best:
+            self._count(self._best.popitem()[1])
 
     def lines(self) -> list[str]:
         lines = []
@@ -53,6 +71,10 @@ class Summary:
             )
             lines.append(f"Rows: {', '.join(counts)}.")
             lines += [f"  {count:,} skipped: {reason}" for reason, count in self._skipped.items()]
+        if self._warned:
+            lines.append(
+                f"Warning: the GPU was shared while {self._warned:,} of the rows were timed."
+            )
         return lines
 
 

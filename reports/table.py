@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -9,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..profiles.result import Result
-from .rows import text
+from .rows import Row, text
 
 PAGE_ROWS = 200
 MAX_SCREENED = 5  # shown for each problem; files hold them all
@@ -19,6 +20,7 @@ _STYLES = {
     "incorrect": "bold red",
     "failed": "bold red",
     "not_supported": "yellow",
+    "not_verified": "yellow",
 }
 
 Cell = Callable[[Result], str]
@@ -47,7 +49,8 @@ class TableWriter:
         self._hidden = 0
         self._needs_legend = False
 
-    def write(self, result: Result) -> None:
+    def write(self, row: Row) -> None:
+        result = row.result
         if result.outcome.time and not result.outcome.final:
             number, count = self._screened
             self._screened = (result.number, count + 1 if number == result.number else 1)
@@ -76,7 +79,8 @@ class TableWriter:
         if not rows:
             return
         several = len({_subject(row) for row in rows}) > 1
-        device = next((f"on {row.device}" for row in rows if row.device), "")
+        names = dict.fromkeys(row.device for row in rows if row.device)
+        device = f"on {' and '.join(names)}" if names else ""
         title = (rows[0].operation, "" if several else _subject(rows[0]), _kind(rows[0]), device)
         self._say("  ".join(filter(None, title)), "bold")
         table = plain_table()
@@ -93,12 +97,29 @@ class TableWriter:
             cells = ["" if repeated else _subject(row)] * several + [kernel]
             cells += [cell(row) for cell in columns.values()]
             table.add_row(*map(Text, cells), _verdict(row, notes))
+            if index + 1 == len(rows) or rows[index + 1].number != row.number:
+                for today in _status_quo([x for x in rows if x.number == row.number]):
+                    cells = [""] * several + [
+                        today[0],
+                        *(cell(today[1]) for cell in columns.values()),
+                    ]
+                    table.add_row(*map(Text, cells), style="dim")
         self._console.print(table)
         for reason, number in notes.items():
             self._say(f"[{number}] {reason}")
         if conditions := _conditions(rows):
             self._say(conditions, "dim")
         self._console.print()
+
+
+def _status_quo(rows: Sequence[Result]) -> list[tuple[str, Result]]:
+    """What users have today, as one more row of the problem."""
+    for row in rows:
+        if today := row.outcome.status_quo:
+            return [
+                (today[0], replace(row, outcome=replace(row.outcome, time=today[1]), resources={}))
+            ]
+    return []
 
 
 def _kind(row: Result) -> str:
@@ -122,6 +143,11 @@ def _kernel_labels(rows: Sequence[Result]) -> list[str]:
             for name, value in row.flags.items()
             if any(other.flags.get(name) != value for other in alike[key])
         ]
+        if not row.case:
+            problem = row.problem.cells() if row.problem else {}
+            differing = [
+                f"{name}={text(x)}" for name, x in row.flags.items() if name not in problem
+            ]
         labels.append(" ".join([key[1], *differing]).strip() or "-")
     return labels
 
@@ -134,7 +160,12 @@ def _figures(rows: Sequence[Result], several: bool) -> dict[str, Cell]:
         return lambda row: f"{row.resources[name]:,}" if row.resources else ""
 
     if not any(row.outcome.time for row in rows):
-        headings = {"Registers": "registers", "Spill B": "spill_bytes", "Shared B": "shared_bytes"}
+        headings = {
+            "Registers": "registers",
+            "Spill B": "spill_bytes",
+            "Shared B": "shared_bytes",
+            "Conflicts": "bank_conflicts",
+        }
         built = any(row.resources for row in rows)
         return {heading: resource(name) for heading, name in headings.items() if built}
     columns = {"Time": timed(lambda _, ms: duration(ms))}
@@ -146,8 +177,12 @@ def _figures(rows: Sequence[Result], several: bool) -> dict[str, Cell]:
         columns["GB/s"] = timed(
             lambda row, ms: f"{row.problem.bytes / ms / 1e6:.0f}" if row.problem else ""
         )
+        columns["Conflicts"] = resource("bank_conflicts")
     if not several:
-        columns["Spread"] = lambda row: f"{row.outcome.time.spread:.1%}" if row.outcome.time else ""
+        columns["Peak"] = lambda row: f"{peak[1]:.0%}" if (peak := row.peak_share) else ""
+        columns["Spread"] = lambda row: (
+            f"{time.spread:.1%}" if (time := row.outcome.time) and time.spread is not None else ""
+        )
     if baseline := next((row.outcome.baseline for row in rows if row.outcome.baseline), ""):
         if not several:
             columns[baseline] = lambda row: (
@@ -165,9 +200,11 @@ def _verdict(row: Result, notes: dict[str, int]) -> Text:
         return Text("built" if row.resources else "valid")
     if outcome.time and not outcome.final:
         return Text("screened", "dim")
-    note = f" [{notes.setdefault(outcome.reason, len(notes) + 1)}]" if outcome.reason else ""
+    remarks = filter(None, (outcome.reason, outcome.warning))
+    note = "".join(f" [{notes.setdefault(remark, len(notes) + 1)}]" for remark in remarks)
     return Text(
-        outcome.disposition.replace("not_supported", "skipped") + note, _STYLES[outcome.disposition]
+        outcome.disposition.replace("not_supported", "skipped").replace("not_", "un") + note,
+        _STYLES[outcome.disposition],
     )
 
 
@@ -178,6 +215,8 @@ def _conditions(rows: Sequence[Result]) -> str:
     if not final:
         return ""
     parts = [f"L2 {' or '.join(sorted({outcome.l2 for outcome, _ in final}))}"]
+    if any(outcome.method for outcome, _ in final):
+        parts.append("timed in one burst")
     if clocks := sorted({time.sm_mhz for _, time in final if time.sm_mhz}):
         parts.append(f"SM clock {clocks[0]}{f'-{clocks[-1]}' * (len(clocks) > 1)} MHz")
     if throttles := sorted({name for _, time in final for name in time.throttles}):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
+from support import pretend_device
 from tileprof.cli.main import execute
 from tileprof.ops.errors import MachineError
 from tileprof.profiles import device
@@ -12,10 +13,6 @@ from tileprof.profiles.runner import Runner
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
-
-PRETEND_GPU = device.Device(
-    "Pretend H100", 90, 132, 2**18, 232448, 2**32, 1980, 2619, 3352, "13", ""
-)
 
 
 def pytest_collection_modifyitems(items):
@@ -38,7 +35,7 @@ def cache_dir(tmp_path_factory):
 def no_gpu(request, monkeypatch, cache_dir):
     """Other tests than the GPU's see no driver and their own cache, on any machine."""
 
-    def missing():
+    def missing(index=0):
         raise MachineError("this machine has no NVIDIA driver")
 
     if not request.node.get_closest_marker("gpu"):
@@ -51,7 +48,7 @@ def no_gpu(request, monkeypatch, cache_dir):
 def pretend_gpu(no_gpu, monkeypatch):
     """The whole path runs, with the child process computing on the CPU in place of the kernel."""
     monkeypatch.setattr(device, "has_driver", lambda: True)
-    monkeypatch.setattr(device, "find_device", lambda: PRETEND_GPU)
+    monkeypatch.setattr(device, "find_device", pretend_device)
     monkeypatch.setattr(Runner, "bench_module", "faulty_bench")
 
 

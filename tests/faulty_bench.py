@@ -13,10 +13,19 @@ import torch
 from tileprof.ops.buffers import torch_type
 from tileprof.ops.transpose.kernel import TransposeKernel
 from tileprof.profiles import bench
-from tileprof.profiles.bench import measure, open_problem, trace
+from tileprof.profiles.bench import check, measure, open_problem, trace
 from tileprof.profiles.timing import Block
 
-__all__ = ["measure", "open_problem", "start", "trace"]
+__all__ = ["check", "measure", "open_problem", "start", "trace"]
+
+
+TRANSFORMS = {
+    "identity": lambda x: x,
+    "negate": lambda x: -x,
+    "abs": abs,
+    "square": lambda x: x * x,
+    "relu": lambda x: x.clamp(min=0),
+}
 
 
 def start(device, runtime):
@@ -27,8 +36,8 @@ class Faulty(bench.Bench):
     def launcher(self, kernel, arguments):
         return super().bind(kernel, arguments)
 
-    def open(self, problem, l2):
-        super().open(problem, l2)
+    def open(self, problem, settings):
+        super().open(problem, settings)
         self.launches = torch.zeros(64, dtype=torch.int64, device=self.device)
 
     def bind(self, kernel, arguments):
@@ -81,9 +90,11 @@ def emulate_gemm(kernel, args):
         return _view(getattr(args, name), dtype, (args.batch, *shape), operand.inner, *place)
 
     a, b = view("a", args.m, args.k), view("b", args.n, args.k)
-    value = args.alpha * (a.double() @ b.double().mT)
+    on_a, on_b, on_c, on_d = (TRANSFORMS[name] for name in kernel.operands.transforms)
+    value = args.alpha * (on_a(a).double() @ on_b(b).double().mT)
     if kernel.operands.c:
-        value += args.beta * view("c", args.m, args.n).double()
+        value += args.beta * on_c(view("c", args.m, args.n).double())
+    value = on_d(value)
     d = kernel.operands.d.dtype
     if d.size == 1:
         value = value.clamp(d.lowest, d.largest)
@@ -118,4 +129,11 @@ class FaultyCpu(Faulty):
             launch(self.copies - 1)
             return Block([milliseconds] * 4, 1755, ("power",))
 
-        return SimpleNamespace(run=run)
+        def burst(pause, warm_up, count):
+            """A millisecond for each launch, so that a test can read the counts off the row."""
+            return run(0)._replace(samples=[count + warm_up / 1000 + pause / 1000])
+
+        return SimpleNamespace(run=run, burst=burst, milliseconds=milliseconds)
+
+    def other_processes(self):
+        return int(os.environ.get("OTHER_PROCESSES", 0))

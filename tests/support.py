@@ -6,6 +6,7 @@ from tileprof.cli.gemm import GEMM
 from tileprof.cli.transpose import TRANSPOSE
 from tileprof.ops.errors import Refusal
 from tileprof.ops.targets import TARGETS, known_cards
+from tileprof.profiles.device import Device
 
 H100 = known_cards(TARGETS["sm_90a"])[0]
 OPERATIONS = {"gemm": GEMM, "transpose": TRANSPOSE}
@@ -31,6 +32,11 @@ FAULTS = {
     "right_once": "uniform data",
     "right_until_timed": "after the timed replays",
 }
+
+
+def pretend_device(index=0):
+    facts = (90, 132, 2**18, 232448, 2**32, 1980, 2619, 3352, "13")
+    return Device("Pretend H100", *facts, f"GPU-{index:08}", index, "here")
 
 
 def requests(line):

@@ -16,7 +16,7 @@ Call = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]
 def cublas(p: GemmProblem, inputs: Inputs, d: Stored) -> list[Baseline]:
     """Nothing where torch has no call with these types and this arithmetic."""
     call = _call(p, inputs.device)
-    if call is None or (p.reads_c and p.c != p.d):
+    if call is None or (p.reads_c and p.c != p.d) or p.given_transforms:
         return []
     operands = []
     for copy in range(d.memory.copies):

@@ -1,20 +1,24 @@
 """A problem with every choice made, and the arguments that its kernel is launched with."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from ..accesses import Addressing, Matrix
 from ..arith import ceil_div, round_up
 from ..dtypes import FP8
 from ..protocol import Cells
 from .config import GemmConfig
-from .kernel import GemmArguments, GemmKernel, Operand, joined
-from .problem import GemmProblem
+from .kernel import GemmArguments, GemmKernel, Operand, Operands, joined
+from .problem import TRANSFORM_FLAGS, GemmProblem
 from .scratch import packed_pitch, repacks, slot_bytes
 from .support import FP8_CC, MMA_SYNC
 
 ANY_CC = 1024  # cutlass_profiler's max_cc for a kernel that all later cards run
 _REGION_ALIGN = 1024
+
+
+_kernel = lru_cache(maxsize=4096)(GemmConfig.kernel)  # a sweep meets the same ones again and again
 
 
 class Addresses(NamedTuple):
@@ -28,14 +32,18 @@ class Addresses(NamedTuple):
 class GemmCase:
     problem: GemmProblem
     config: GemmConfig
+    operands: Operands | None = None  # if the kernel assumes less alignment than the problem has
 
     @cached_property
     def kernel(self) -> GemmKernel:
-        return self.config.kernel(self.problem.operands)
+        return _kernel(self.config, self.operands or self.problem.operands)
 
     @property
     def label(self) -> str:
         c = self.config
+        if c.schedule == "block":
+            shape = f"{joined(self.kernel.tile)} w{joined(self.kernel.warps)} b{c.cta_batch}"
+            return f"block{' simt' * self.kernel.is_simt} {shape}"
         parts = [
             c.schedule if c.op_class == "tensorop" else "simt",
             f"{c.cta_m}x{c.cta_n}x{c.cta_k}",
@@ -56,6 +64,8 @@ class GemmCase:
         flags: Cells = dict(self.config._asdict())
         if not self.kernel.is_wgmma:
             del flags["consumers"]
+        if self.config.schedule != "block":
+            del flags["cta_batch"]
         return flags
 
     def cells(self) -> Cells:
@@ -70,6 +80,7 @@ class GemmCase:
             "cluster_k_fallback": 1,
             "min_cc": self._min_cc,
             "max_cc": 90 if self.kernel.is_wgmma else ANY_CC,
+            **dict(zip(TRANSFORM_FLAGS, self.problem.transforms, strict=True)),
             **self.flags(),
         }
 
@@ -86,6 +97,21 @@ class GemmCase:
         """The kernel's M and N."""
         p = self.problem
         return (p.n, p.m) if self.config.swap_ab else (p.m, p.n)
+
+    def addressing(self) -> Addressing:
+        (m, n), k, o = self._extents, self.problem.k, self.kernel.operands
+        shapes = {"A": (o.a, m, k), "B": (o.b, n, k), "C": (o.c, m, n), "D": (o.d, m, n)}
+        return Addressing(
+            {
+                name: Matrix((columns, 1) if x.inner else (1, rows), x.dtype.size)
+                for name, (x, rows, columns) in shapes.items()
+                if x
+            }
+        )
+
+    def counter_bytes(self, resident: int) -> int:
+        """The start of the scratch memory, and the only part of it that must begin as zeros."""
+        return self._regions(resident)[0]
 
     def _regions(self, resident: int) -> list[int]:
         """Bytes of the counters, the partial sums, and the repacked A and B."""

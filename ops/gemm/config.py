@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from . import multistage_plan
-from .kernel import TMA_ALIGN, GemmKernel, Operand, Operands
+from .kernel import TMA_ALIGN, WGMMA_SCHEDULES, GemmKernel, Operand, Operands
 
-SCHEDULES = ("cooperative", "pingpong", "multistage")
+SCHEDULES = (*WGMMA_SCHEDULES, "multistage", "block")
 SPLIT_MODES = ("serial", "parallel", "stream")
 
 
@@ -38,13 +38,19 @@ class GemmConfig(NamedTuple):
     split_k_slices: int = 1
     raster_order: str = "along_n"
     swizzle_size: int = 1
+    cta_batch: int = 1
 
     def kernel(self, operands: Operands) -> GemmKernel:
         order = -1 if self.swap_ab else 1
         (rows, columns) = (self.cta_m, self.cta_n)[::order]
         (cluster_rows, cluster_columns) = (self.cluster_m, self.cluster_n)[::order]
         if self.schedule != "multistage":
-            operands = operands._replace(a=_tma_or_not(operands.a), b=_tma_or_not(operands.b))
+            operands = operands._replace(
+                a=_aligned_or_not(operands.a), b=_aligned_or_not(operands.b)
+            )
+        if self.schedule == "block":
+            c = operands.c and _aligned_or_not(operands.c)
+            operands = operands._replace(c=c, d=_aligned_or_not(operands.d))
         whole = self.split_k_mode == "serial" and self.split_k_slices == 1
         return GemmKernel(
             schedule=self.schedule,
@@ -60,6 +66,7 @@ class GemmConfig(NamedTuple):
             pdl=self.use_pdl,
             smem_layout=self.smem_layout,
             copy_bytes=self.copy_bytes,
+            problems=self.cta_batch,
         )
 
     def with_true_copy_bytes(self, operands: Operands) -> "GemmConfig":
@@ -71,6 +78,6 @@ class GemmConfig(NamedTuple):
         return self._replace(copy_bytes=widest)
 
 
-def _tma_or_not(operand: Operand) -> Operand:
-    """One repacking kernel serves every alignment that TMA refuses."""
+def _aligned_or_not(operand: Operand) -> Operand:
+    """Where one path serves every alignment under 16 bytes."""
     return operand if operand.align == TMA_ALIGN else operand._replace(align=operand.dtype.size)

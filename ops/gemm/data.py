@@ -1,17 +1,18 @@
-"""GEMM operands on the device: uniform data to time on, and small integers to check exactly."""
+"""GEMM operands on the device: data to time on, and small integers to check exactly."""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
 from ..arith import ceil_div
 from ..buffers import INTEGER_POISON, NAN_BYTE, Block, Guarded, blocks, torch_type
-from ..dtypes import F16, F64, FP8, TF32, DType
+from ..dtypes import F16, F64, FP8, S32, TF32
+from .distribution import Distribution
 from .problem import GemmProblem, Matrix
 
-SEED = 2019
 MAX_ROUNDS = 32  # of the exact check, unless the accumulator's range demands more
 
 
@@ -48,22 +49,55 @@ class Inputs:
         self.a = Stored(p.a, (p.batch, p.m, p.k), copies, device)
         self.b = Stored(p.b, (p.batch, p.k, p.n), copies, device)
         self.c = Stored(p.c, (p.batch, p.m, p.n), copies, device) if p.c and p.reads_c else None
-        self._generator = torch.Generator(device).manual_seed(SEED)
+        self._generator, self._seed = torch.Generator(device).manual_seed(p.seed), p.seed
 
-    def fill_uniform(self) -> None:
-        """In [-1, 1], or over the whole range of an integer type."""
-        for stored in filter(None, (self.a, self.b, self.c)):
-            stored.fill(lambda _, shape, dtype=stored.matrix.dtype: self._uniform(dtype, shape))  # type: ignore[misc]
+    def fill_timed(self, dist: Distribution | None) -> None:
+        """The same data every time."""
+        self._generator.manual_seed(self._seed)
+        for number, stored in enumerate((self.a, self.b, self.c)):
+            if stored:
+                stored.fill(partial(self._timed, stored, dist, number))
 
-    def _uniform(self, dtype: DType, shape: torch.Size) -> torch.Tensor:
-        if dtype.is_integer:
+    def _timed(
+        self,
+        stored: Stored,
+        dist: Distribution | None,
+        number: int,
+        block: Block,
+        shape: torch.Size,
+    ) -> torch.Tensor:
+        dtype = stored.matrix.dtype
+        if dist is None and dtype.is_integer:
             return self._integers(int(dtype.lowest), int(dtype.largest), shape)
-        wide = torch.float64 if dtype == F64 else torch.float32
+        wide = torch.float64 if dtype in (F64, S32) else torch.float32
         values = torch.empty(shape, dtype=wide, device=self.device)
-        values.uniform_(-1, 1, generator=self._generator)
+        if dist is None:
+            values.uniform_(-1, 1, generator=self._generator)
+        elif dist.is_random:
+            self._draw(values, dist, dist.densities[number])
+        else:
+            values.copy_(self._by_position(stored, dist, block))
+        values.clamp_(dtype.lowest, dtype.largest)
         if dtype == TF32:
             values.view(torch.int32).bitwise_and_(-1 << 13)
-        return values
+        return values.round_() if dtype.is_integer else values
+
+    def _draw(self, values: torch.Tensor, dist: Distribution, density: float) -> None:
+        draw = values.uniform_ if dist.kind == "uniform" else values.normal_
+        draw(*dist.parameters, generator=self._generator)
+        if dist.scale >= 0:
+            values.mul_(2.0**dist.scale).round_().div_(2.0**dist.scale)
+        if density < 1:
+            values.mul_(torch.empty_like(values).bernoulli_(density, generator=self._generator))
+
+    def _by_position(self, stored: Stored, dist: Distribution, block: Block) -> torch.Tensor:
+        ranges = (torch.arange(cut.start, cut.stop, device=self.device) for cut in block)
+        batch, row, column = torch.meshgrid(*ranges, indexing="ij")
+        if dist.kind == "identity":
+            return row == column
+        strides = stored.view().stride()
+        number = batch * strides[0] + row * strides[1] + column * strides[2]
+        return dist.parameters[0] + dist.parameters[1] * number.double()
 
     def _integers(self, low: int, high: int, shape: torch.Size) -> torch.Tensor:
         return torch.randint(low, high + 1, shape, generator=self._generator, device=self.device)

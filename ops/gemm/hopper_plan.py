@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ..arith import ceil_div, round_up
 from ..dtypes import F16
+from ..swizzle import SWIZZLE_ALIGN
 from ..targets import TARGETS
 from .kernel import TMA_ALIGN, GemmKernel, register_limit
 from .support import WGMMA_M
 
-SWIZZLE_ALIGN = 1024  # the period of the widest hardware swizzle, in bytes
 SHARED_LIMIT = TARGETS["sm_90a"].shared_bytes
 BARRIER_BYTES = 16  # a full and an empty barrier for each stage
 PIECE_BYTES = (8192, 4096)  # the smaller only where it makes room for the stages

@@ -7,12 +7,15 @@ the transposed product, so its M is the problem's n.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ..dtypes import F16, F32, F64, FP8, S8, S32, DType
 from ..scalars import I32, I64, Real
 
 TMA_ALIGN = 16
+WGMMA_SCHEDULES = ("cooperative", "pingpong")
+NO_TRANSFORMS = ("identity",) * 4
 
 
 class Operand(NamedTuple):
@@ -32,6 +35,7 @@ class Operands(NamedTuple):
     d: Operand
     accum: DType
     fast_accum: bool
+    transforms: tuple[str, ...] = NO_TRANSFORMS  # of the elements of A, B, C and D
 
     @property
     def swapped(self) -> Operands:
@@ -94,11 +98,12 @@ class GemmKernel:
     warps: tuple[int, int, int]
     cluster: tuple[int, int]
     stages: int
-    consumers: int  # warpgroups that multiply; 0 for the multistage schedule
+    consumers: int  # warpgroups that multiply; 0 without wgmma
     split: str  # "", "serial", "parallel" or "stream"
     pdl: bool
     smem_layout: str
     copy_bytes: int
+    problems: int = 1  # of the batch, in one block
 
     argument_type = GemmArguments
 
@@ -108,7 +113,7 @@ class GemmKernel:
 
     @property
     def is_wgmma(self) -> bool:
-        return self.schedule != "multistage"
+        return self.schedule in WGMMA_SCHEDULES
 
     @property
     def is_simt(self) -> bool:
@@ -120,14 +125,19 @@ class GemmKernel:
         return self.operands.a.dtype in FP8 and not self.operands.fast_accum
 
     @property
+    def waits(self) -> bool:
+        """Whether blocks wait for each other's partial sums."""
+        return self.is_wgmma and self.split in ("serial", "stream")
+
+    @property
     def cluster_size(self) -> int:
         return self.cluster[0] * self.cluster[1]
 
     @property
     def module(self) -> str:
-        return f"{__package__}.kernels.{'hopper' if self.is_wgmma else 'multistage'}"
+        return f"{__package__}.kernels.{'hopper' if self.is_wgmma else self.schedule}"
 
-    @property
+    @cached_property
     def name(self) -> str:
         """Types, tile, cluster and layouts as the problem has them, swapped or not."""
         o = self.operands.swapped if self.swapped else self.operands
@@ -149,6 +159,12 @@ class GemmKernel:
             f"align{joined(tuple(x.align // x.dtype.size for x in (o.a, o.b, o.d)))}",
             f"consumers{self.consumers}" if self.schedule == "pingpong" else "",
             "" if self.is_wgmma else f"{self.smem_layout.replace(':', 'x')}_copy{self.copy_bytes}",
+            f"batch{self.problems}" if self.schedule == "block" else "",
+            *(
+                f"{x}{name}"
+                for x, name in zip("abcd", o.transforms, strict=True)
+                if name != "identity"
+            ),
             "swap" if self.swapped else "",
             "fastaccum" if o.fast_accum else "",
             f"{self.split}k" if self.split else "",

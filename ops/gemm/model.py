@@ -5,20 +5,16 @@ through memory, plus what it spends starting, finishing and adding up parts. If 
 than the card's power, the clock falls, and the kernel that moves fewer bytes wins.
 """
 
-import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arith import ceil_div
 from ..targets import Card
-from .config import GemmConfig
 from .kernel import TMA_ALIGN, GemmKernel
 from .problem import GemmProblem
-from .traits import WGMMA_BYTE_PRODUCTS, Traits, traits
-
-CYCLES_PER_MICROSECOND = 1800
+from .traits import CYCLES_PER_MICROSECOND, WGMMA_BYTE_PRODUCTS, Traits, traits
 
 
 class Constants(NamedTuple):
@@ -66,13 +62,39 @@ def _blend(power: float, *times: Any) -> Any:
 
 
 class Model:
-    def __init__(self, kernels: Sequence[GemmKernel], card: Card) -> None:
-        self.card, self.constants = card, Constants()
-        table = np.array([traits(kernel, card.target) for kernel in kernels], dtype=float)
-        self.traits = t = Traits(*table.T.copy())
+    def __init__(self, table: Any, card: Card) -> None:
+        """`table` has a row for each of the traits, and a column for each kernel."""
+        self.card, self.constants, self._table = card, Constants(), table
+        self.traits = t = Traits(*table)
         self._cluster = t.cluster_rows * t.cluster_columns
         # Clusters of more than two leave some SMs of each group over.
         self._workers = np.floor(card.sms * np.where(self._cluster > 2, 0.91, 1) / self._cluster)
+
+    @classmethod
+    def of(cls, kernels: Sequence[GemmKernel], card: Card) -> "Model":
+        table = np.array([traits(kernel, card.target) for kernel in kernels], dtype=float)
+        return cls(table.T.copy(), card)
+
+    def subset(self, indices: Any) -> "Model":
+        return Model(self._table[:, indices], self.card)
+
+    def floor(self, p: GemmProblem) -> Any:
+        """A time that no way of splitting k gets under. It takes a tenth of the work to find."""
+        t, c, size = self.traits, self.constants, p.a.dtype.size
+        rows, columns, tiles = self._grid(p)
+        steps = np.ceil(tiles * np.ceil(p.k / t.depth) / self._workers)
+        shared_rows = rows / t.cluster_columns + columns / t.cluster_rows
+        from_l2 = tiles * self._cluster * shared_rows * (p.k * size * c.l2_byte / self.card.sms)
+        memory = p.bytes * c.memory * CYCLES_PER_MICROSECOND / 1000 / self.card.memory_gbps
+        # A higher power makes a smaller blend.
+        cycles = np.sqrt((steps * self._least_step) ** 2 + from_l2**2 + memory**2)
+        return (cycles + c.start + c.cluster * (self._cluster > 1)) / CYCLES_PER_MICROSECOND
+
+    @cached_property
+    def _least_step(self) -> Any:
+        t, c = self.traits, self.constants
+        issue = t.wgmma * c.step + t.instructions * c.instruction
+        return _blend(c.step_blend, t.mma, t.shared * c.shared, t.tma_lines * c.tma_line, issue)
 
     def _grid(self, p: GemmProblem) -> tuple[Any, Any, Any]:
         """The part of a tile's rows and columns inside the matrix, and the cluster tiles."""
@@ -91,13 +113,15 @@ class Model:
         room = self._workers * np.minimum(self.traits.resident, 2) // self._grid(p)[2]
         return np.maximum(1, np.minimum(room, np.ceil(p.k / self.traits.depth)))
 
-    def microseconds(self, p: GemmProblem, mode: str, slices: Any) -> Any:
+    def microseconds(self, p: GemmProblem, mode: Any, slices: Any) -> Any:
+        """`mode` and `slices` say how each kernel splits k."""
         t, c, size = self.traits, self.constants, p.a.dtype.size
         rows, columns, tiles = self._grid(p)
         k_tiles, waves = np.ceil(p.k / t.depth), np.ceil(tiles * slices / self._workers)
-        steps, cut = waves * np.ceil(k_tiles / slices), slices > 1
-        if mode == "stream":
-            steps, cut = np.ceil(tiles * k_tiles / self._workers), tiles % self._workers > 0
+        stream = mode == "stream"
+        in_stream = np.ceil(tiles * k_tiles / self._workers)
+        steps = np.where(stream, in_stream, waves * np.ceil(k_tiles / slices))
+        cut = np.where(stream, tiles % self._workers > 0, slices > 1)
         together = np.minimum(t.resident, waves)
 
         skew = 1 + c.split_lines * _skewed(p, 128) + c.split_sectors * _skewed(p, 32)
@@ -133,7 +157,7 @@ class Model:
         cycles += c.start + c.cluster * (self._cluster > 1) + c.consumer * t.consumers
         cycles += t.wgmma * (c.last_byte + c.last_byte_alone / t.team) * stored + c.fill * step
         cycles += cut * self._adding_up(mode, slices, rows * columns * p.operands.partial_type.size)
-        cycles += (mode == "stream") * cut * c.stream_step * steps / waves * step
+        cycles += stream * cut * c.stream_step * steps / waves * step
         cycles += t.repacks * (c.start + 2 * _repacked_bytes(p) * per_byte) + t.swapped
 
         busy = p.flops / 2 * size / WGMMA_BYTE_PRODUCTS / self.card.sms
@@ -143,7 +167,7 @@ class Model:
         )
         slowdown = np.maximum(1, t.wgmma * energy / cycles) ** c.power_law
         # Pingpong in one wave, and stream-K with nothing to cut, only repeat a simpler kernel.
-        idle = (t.pingpong * (waves == 1) + (mode == "stream") * ~cut) > 0
+        idle = (t.pingpong * (waves == 1) + stream * ~cut) > 0
         return cycles * slowdown * (1 + idle / 4) / CYCLES_PER_MICROSECOND
 
     def _memory_bytes(self, p: GemmProblem, waves: Any, area: Any) -> Any:
@@ -155,14 +179,12 @@ class Model:
         reread = 1.5 * waves * np.sqrt(area * self.card.sms) * p.k * size
         return p.bytes + np.maximum(0, reread - inputs)
 
-    def _adding_up(self, mode: str, slices: Any, partial_bytes: Any) -> Any:
+    def _adding_up(self, mode: Any, slices: Any, partial_bytes: Any) -> Any:
         c = self.constants
-        if mode == "stream":
-            return c.stream + c.stream_byte * partial_bytes
-        shared_out = c.split + c.split_byte * partial_bytes + c.slice * slices
-        if mode == "parallel":
-            return shared_out + 2000
-        return shared_out + (1 - self.traits.wgmma) * slices * partial_bytes / 30  # by one block
+        by_one_block = (1 - self.traits.wgmma) * slices * partial_bytes / 30
+        sliced = c.split + c.split_byte * partial_bytes + c.slice * slices
+        sliced += np.where(mode == "parallel", 2000, by_one_block)
+        return np.where(mode == "stream", c.stream + c.stream_byte * partial_bytes, sliced)
 
 
 def _repacked_bytes(p: GemmProblem) -> int:
@@ -175,25 +197,3 @@ def _skewed(p: GemmProblem, unit: int) -> float:
     o = p.operands
     pitches = ((p.m, p.k)[o.a.inner], (p.n, p.k)[o.b.inner])
     return sum(pitch * p.a.dtype.size % unit > 0 for pitch in pitches) / 2
-
-
-def tile_orders(
-    p: GemmProblem, c: GemmConfig, card: Card, order: str | None
-) -> list[tuple[str, int]]:
-    """Raster orders, unless one is given, with widths of bands: the best first.
-
-    Bands cut the shorter side, so that a wave is about square, or as wide as stays in L2. In a
-    single wave it is the side with fewer tiles, which was 4% to 7% faster on an H200.
-    """
-    choices = []
-    down, along = ceil_div(p.m, c.cta_m), ceil_div(p.n, c.cta_n)
-    tall = down > along if down * along <= card.sms else p.m > p.n
-    for name in [order] if order else ["along_m", "along_n"][:: 1 if tall else -1]:
-        sides = (c.cta_m * c.cluster_m, c.cta_n * c.cluster_n)
-        (across, forward), extent = (sides, p.m) if name == "along_n" else (sides[::-1], p.n)
-        square = math.sqrt(card.sms / (c.cluster_m * c.cluster_n) * forward / across)
-        kept = card.l2_bytes / 4 / (across * p.k * p.a.dtype.size)
-        count = ceil_div(extent, across)
-        for width in (max(square, kept), 2 * square, square / 2):
-            choices.append((name, ceil_div(count, max(1, round(count / width)))))
-    return list(dict.fromkeys(choices))

@@ -111,17 +111,24 @@ class Exchange(NamedTuple):
     lines: int
     pitch: int
     bytes: int
+    vector: int  # the most sums that a thread reads and stores at once
+    swizzle: Swizzle
 
 
 def exchange(kernel: GemmKernel) -> Exchange:
     """As many lines as the idle stages can hold, and at least one span."""
     inner = kernel.operands.d.inner
-    pitch = round_up(kernel.tile[inner], 4) + (8 if inner else 4)  # spreads a warp over the banks
+    # An MMA fragment is written in rows of 8 sums. Those are read as two vectors, and the swizzle
+    # lets every second 128 bytes begin with the other one.
+    in_eights = inner == 1 and not kernel.is_simt
+    pitch = round_up(kernel.tile[inner], 4) + (8 if in_eights else 4)  # spreads over the banks
+    vector = min(8 if in_eights else 4, 16 // kernel.operands.d.dtype.size)
     step = span(kernel, 1 - inner)
     step_bytes = step * pitch * kernel.warps[2] * kernel.operands.partial_type.size
     room = max(step_bytes, ring_bytes(kernel))
     steps = max(d for d in divisors(kernel.tile[1 - inner] // step) if d * step_bytes <= room)
-    return Exchange(steps * step, pitch, steps * step_bytes)
+    swizzle = Swizzle(1, 2, 3) if vector == 8 else Swizzle()
+    return Exchange(steps * step, pitch, steps * step_bytes, vector, swizzle)
 
 
 def shared_bytes(kernel: GemmKernel) -> int:

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..dtypes import BF16, F16, F32, F64, FP8, S8, S32, TF32, DType
 from ..errors import Refusal
-from ..protocol import Cells, Workload
-from .kernel import Operand, Operands
+from ..protocol import SEED, Cells, Workload
+from .distribution import Distribution
+from .kernel import NO_TRANSFORMS, Operand, Operands
 from .support import ACCUMULATORS, OUTPUTS
 
 if TYPE_CHECKING:
     import torch
 
 VOID = "void"
+TRANSFORMS = ("identity", "negate", "abs", "square", "relu")
+TRANSFORM_FLAGS = ("a_transform", "b_transform", "c_transform", "d_transform")
 
 
 class Matrix(NamedTuple):
@@ -56,12 +59,19 @@ class GemmProblem:
     beta: float = 0.0
     batch: int = 1
     fast_accum: bool = False
+    transforms: tuple[str, ...] = NO_TRANSFORMS
+    dist: Distribution | None = None  # by default uniform in [-1, 1], or over an integer type
+    seed: int = SEED
 
     operation = "gemm"
 
     @property
     def reads_c(self) -> bool:
         return self.beta != 0
+
+    @property
+    def arithmetic(self) -> DType:
+        return self.a.dtype
 
     @property
     def size_label(self) -> str:
@@ -77,7 +87,19 @@ class GemmProblem:
             parts.append(f"{'fast' if self.fast_accum else self.accum.name} sums")
         if (self.alpha, self.beta) != (1, 0):
             parts.append(f"alpha={self.alpha:g} beta={self.beta:g}")
+        parts += [f"{name}({flag[0].upper()})" for flag, name in self.given_transforms.items()]
+        parts += [f"{name}={value}" for name, value in self._given_data.items()]
         return " ".join(parts)
+
+    @property
+    def _given_data(self) -> Cells:
+        given: Cells = {"dist": str(self.dist)} if self.dist else {}
+        return given | ({"seed": self.seed} if self.seed != SEED else {})
+
+    @property
+    def given_transforms(self) -> dict[str, str]:
+        pairs = zip(TRANSFORM_FLAGS, self.transforms, strict=True)
+        return {flag: name for flag, name in pairs if name != "identity"}
 
     @property
     def bytes(self) -> int:
@@ -103,6 +125,7 @@ class GemmProblem:
             d=operand(self.d, (self.m, self.n)),
             accum=self.accum,
             fast_accum=self.fast_accum,
+            transforms=self.transforms,
         )
 
     def cells(self) -> Cells:
@@ -119,7 +142,14 @@ class GemmProblem:
             "batch_count": self.batch,
             "accum": self.accum.name,
             "fast_accum": self.fast_accum,
+            **self.given_transforms,
+            **self._given_data,
         }
+
+    def example(self) -> str:
+        from .example import example
+
+        return example(self)
 
     def workload(self, device: torch.device, copies: int) -> Workload:
         from .workload import GemmWorkload
@@ -158,6 +188,9 @@ def make_problem(flags: Mapping[str, Any]) -> GemmProblem:
         beta=flags.get("beta", 0.0),
         batch=flags.get("batch_count", 1),
         fast_accum=flags.get("fast_accum", False),
+        transforms=tuple(flags.get(name, "identity") for name in TRANSFORM_FLAGS),
+        dist=flags.get("dist"),
+        seed=flags.get("seed", SEED),
     )
     _check_types(problem)
     _check_scalars(problem)

@@ -1,14 +1,14 @@
 """What D should be, in higher precision, and how far from it a correct kernel may land."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import torch
 
 from .. import buffers
 from ..buffers import Block, blocks, position, torch_type
-from ..dtypes import F16, F32, F64, FP8, S32
+from ..dtypes import F16, F32, F64, FP8, S32, TF32
 from ..protocol import Verdict
 from .data import Inputs
 from .problem import GemmProblem
@@ -17,12 +17,24 @@ from .support import PROMOTION_K
 FP8_SUM_UNIT = 2.0**-13  # tensor cores keep 14 bits of an fp8 sum, and cut off the rest
 _RANDOM_WALK = 1.5  # on the sums' size, of which a typical partial sum is a fifth: over 7 sigma
 _SUM_SIGMAS = 4
+_TRANSFORMS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "identity": lambda x: x,
+    "negate": torch.neg,
+    "abs": torch.abs,
+    "square": torch.square,
+    "relu": torch.relu,
+}
 
 
 class Expected(NamedTuple):
     block: Block
     value: torch.Tensor
     bound: torch.Tensor | None  # None where D must be equal
+
+
+def _is_one_sided(p: GemmProblem) -> bool:
+    """With such data every rounding may point one way, so only the worst-case bound holds."""
+    return p.dist is not None and not p.dist.is_centred
 
 
 def sum_error(p: GemmProblem, simt: bool) -> float:
@@ -35,6 +47,8 @@ def sum_error(p: GemmProblem, simt: bool) -> float:
     if p.accum.is_integer:
         return 0.0
     unit = 2.0**-p.accum.digits
+    if _is_one_sided(p):
+        return 2 * (p.k + 1) * (FP8_SUM_UNIT if p.a.dtype in FP8 else unit)
     if simt or p.accum == F64:
         return _RANDOM_WALK * math.sqrt(p.k) * unit
     instructions = math.ceil(p.k * p.a.dtype.size / 16)
@@ -50,7 +64,7 @@ def sum_error(p: GemmProblem, simt: bool) -> float:
 def exact(p: GemmProblem, inputs: Inputs, alpha: float, beta: float) -> Iterator[Expected]:
     """For data on which nothing rounds before the conversion to D's type."""
     for block, product, _ in _products(p, inputs, split=False):
-        value = _scaled(p, inputs, block, product, alpha, beta)
+        value = _finished(p, _scaled(p, _c(p, inputs, block), product, alpha, beta))
         narrow = torch.float64 if p.d.dtype in (F64, S32) else torch.float32
         yield Expected(block, value.to(narrow).to(torch_type(p.d.dtype)), None)
 
@@ -58,17 +72,26 @@ def exact(p: GemmProblem, inputs: Inputs, alpha: float, beta: float) -> Iterator
 def bounded(p: GemmProblem, inputs: Inputs, simt: bool) -> Iterator[Expected]:
     d, scale_type = p.d.dtype, p.operands.scale_type
     for block, product, sigma in _products(p, inputs, split=p.accum == F64):
-        value = _scaled(p, inputs, block, product, p.alpha, p.beta)
+        c = _c(p, inputs, block)
+        value = _scaled(p, c, product, p.alpha, p.beta)
         if scale_type == S32:
             yield Expected(block, value, None)
             continue
-        sums = product.abs_().add_(sigma, alpha=_SUM_SIGMAS).mul_(abs(p.alpha))
+        if _is_one_sided(p):
+            sums = sigma * math.sqrt(p.k)  # no partial sum exceeds |row| * |column|
+        else:
+            sums = product.abs_().add_(sigma, alpha=_SUM_SIGMAS)
         scaling = 4 * 2.0**-scale_type.digits
-        bound = sums.mul_(sum_error(p, simt) + scaling)
-        if inputs.c:
-            bound.add_(inputs.c.view()[block].double().abs(), alpha=abs(p.beta) * scaling)
+        bound = sums * (abs(p.alpha) * (sum_error(p, simt) + scaling))
+        if p.dist:  # it may fill the sums past their range, and then any result is right
+            bound.masked_fill_(sums > p.accum.largest, math.inf)
+        if c is not None:
+            bound.add_(c.abs(), alpha=abs(p.beta) * scaling)
         if p.accum == F16:
             bound.add_(abs(p.alpha) * F16.tiniest * math.sqrt(p.k))  # sums may be subnormal
+        if p.transforms[3] == "square":  # the others make no error larger
+            bound = bound * (2 * value.abs() + bound) + value.square() * scaling
+        value = _finished(p, value)
         if d.is_integer:
             bound.add_(0.5)
         else:
@@ -76,17 +99,30 @@ def bounded(p: GemmProblem, inputs: Inputs, simt: bool) -> Iterator[Expected]:
         yield Expected(block, value, bound)
 
 
+def _c(p: GemmProblem, inputs: Inputs, block: Block) -> torch.Tensor | None:
+    return _TRANSFORMS[p.transforms[2]](inputs.c.view()[block].double()) if inputs.c else None
+
+
 def _scaled(
-    p: GemmProblem, inputs: Inputs, block: Block, product: torch.Tensor, alpha: float, beta: float
+    p: GemmProblem, c: torch.Tensor | None, product: torch.Tensor, alpha: float, beta: float
 ) -> torch.Tensor:
-    c = inputs.c.view()[block] if inputs.c else None
     if p.operands.scale_type == S32:  # 32-bit arithmetic wraps
         whole = product.long() * int(alpha) + (0 if c is None else c.long() * int(beta))
         return whole.int().double()
     value = product * alpha
-    if c is not None:
-        value.add_(c.double(), alpha=beta)
-    return value.clamp_(p.d.dtype.lowest, p.d.dtype.largest)
+    return value if c is None else value.add_(c, alpha=beta)
+
+
+def _finished(p: GemmProblem, value: torch.Tensor) -> torch.Tensor:
+    return _TRANSFORMS[p.transforms[3]](value).clamp_(p.d.dtype.lowest, p.d.dtype.largest)
+
+
+def _input(p: GemmProblem, side: int, values: torch.Tensor) -> torch.Tensor:
+    """A or B is transformed in its own type, so a square is rounded as the kernel's is."""
+    values = _TRANSFORMS[p.transforms[side]](values)
+    if p.a.dtype == TF32:
+        values = (values.view(torch.int32) & (-1 << 13)).view(torch.float32)
+    return values.double()
 
 
 def _products(
@@ -103,8 +139,8 @@ def _products(
         rest = torch.zeros_like(product) if split else product
         a_squares, b_squares = torch.zeros_like(product[:, :, :1]), torch.zeros_like(product[:, :1])
         for first in range(0, p.k, step):
-            a = a_panel[:, :, first : first + step].double()
-            b = b_panel[:, first : first + step].double()
+            a = _input(p, 0, a_panel[:, :, first : first + step])
+            b = _input(p, 1, b_panel[:, first : first + step])
             a_squares += a.square().sum(2, keepdim=True)
             b_squares += b.square().sum(1, keepdim=True)
             if split:
@@ -120,11 +156,12 @@ def _products(
 
 
 def _leading_bits(x: torch.Tensor, k: int) -> torch.Tensor:
-    """So few bits of numbers in [-1, 1] that k of their products sum exactly in f64.
+    """So few bits of the numbers that k of their products sum exactly in f64.
 
     This gives f64 kernels a reference with more precision than their own.
     """
-    scale = 2.0 ** ((F64.digits - k.bit_length()) // 2)
+    top = math.frexp(float(x.abs().max()))[1]
+    scale = 2.0 ** ((F64.digits - k.bit_length()) // 2 - max(0, top))
     return (x * scale).round_() / scale
 
 
@@ -137,7 +174,9 @@ def compare(p: GemmProblem, d: torch.Tensor, expected: Iterable[Expected], data:
         if p.d.dtype.size > 1 and not p.d.dtype.is_integer:
             got.clamp_(p.d.dtype.lowest, p.d.dtype.largest)  # these overflow to infinity
         error = got.sub_(value.double()).abs_().nan_to_num_(math.inf, math.inf)
-        share = error if bound is None else error / bound.clamp(min=F32.tiniest**2)
+        share = error
+        if bound is not None:
+            share = (error / bound.clamp(min=F32.tiniest**2)).masked_fill_(bound == math.inf, 0)
         at = int(share.argmax())
         largest = float(share.flatten()[at])
         allowed = 0.0 if bound is None else 1.0

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Refusal
-from ..search import Objection, Search
+from ..search import Objection, Pins, Search
 from ..targets import Card, Target
-from . import rules, space
+from . import block_space, rules, space
 from .case import GemmCase
 from .config import GemmConfig
 from .kernel import Operands
 from .problem import GemmProblem, make_problem
+from .tile_order import tile_orders
 
 if TYPE_CHECKING:
-    from .model import Model
+    from .ranking import Ranking
 
 Given = tuple[tuple[str, Any], ...]
+Timed = tuple[float, GemmConfig]
 
 _RUN_TIME = ("raster_order", "swizzle_size")
 _PER_KIND = 2
 _REFERENCE_TILES = 32  # along m and n, of the problem for which a given tile is completed
+_BLOCK_SIZES = {"m": 32, "n": 32, "k": 32}  # suggested where a problem is too large for one block
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,8 @@ class GemmRequest:
 
         A sweep over sizes then measures one kernel, and compiles once.
         """
-        pins, p = dict(self.given), self.problem
-        if "cta_m" not in pins or "cta_n" not in pins:
-            return self._ranked(card, p, splits=True)
-        m, n = pins["cta_m"] * _REFERENCE_TILES, pins["cta_n"] * _REFERENCE_TILES
-        large = replace(p, m=m, n=n, k=8192, batch=card.sms)
-        return self._ranked(card, large, splits=pins.get("split_k_mode") == "parallel")
+        pins = dict(self.given)
+        return self._ranked(card, any_size="cta_m" in pins and "cta_n" in pins)
 
     def candidates(self, card: Card, budget: int) -> list[GemmCase]:
         """The model's best, with few of each tile so that its mistakes cannot fill the list.
@@ -57,7 +57,7 @@ class GemmRequest:
         """
         first = next(self.ranked(card))
         varied, alike, seen = [first], list[GemmCase](), Counter([_kind(first)])
-        for case in self._ranked(card, self.problem, splits=True):
+        for case in self._ranked(card, any_size=False):
             if len(alike) > 10 * budget or len(varied) > 3 * budget:
                 break
             if case != first:
@@ -66,83 +66,108 @@ class GemmRequest:
         tile, clustered = _kind(first)
         sibling = [case for case in varied if _kind(case) == (tile, not clustered)][:1]
         varied = list(dict.fromkeys([first, *sibling, *varied]))
-        reordered = [other for case in varied[:2] for other in self._orders(case.config, card)[1:]]
+        reordered = [
+            other for case in varied[:2] for other in [*self._orders(case.config, card)][1:]
+        ]
         reordered = reordered[: budget // 4]
         kept = budget - len(reordered)
         return [*varied[:kept], *reordered, *varied[kept:], *alike][:budget]
 
-    def _ranked(self, card: Card, modelled: GemmProblem, splits: bool) -> Iterator[GemmCase]:
-        p = self.problem
-        compiled = tuple(pin for pin in self.given if pin[0] not in _RUN_TIME)
-        configs, found = _valid(compiled, p.operands, card.target), False
-        if isinstance(configs, Refusal):
-            raise Refusal(configs.reason, configs.fix)
-        model = _model(compiled, p.operands, card)
-        for config in self._by_prediction(configs, model, modelled, splits):
+    def _ranked(self, card: Card, any_size: bool) -> Iterator[GemmCase]:
+        p, pins, target = self.problem, dict(self.given), card.target
+        if block_space.is_required(pins, p):
+            if refusal := self._block_refusal(target):
+                raise refusal
+            timed: Iterable[Timed] = self._blocks(card, any_size)
+        else:
+            timed = self._tiled(card, any_size)
+            if block_space.is_worth_trying(pins, p, target):
+                timed = heapq.merge(timed, self._blocks(card, any_size), key=lambda x: x[0])
+        found = False
+        for _, config in timed:
             if rules.size_objection(config, p) is None:
                 found = True
-                yield self._orders(config.with_true_copy_bytes(p.operands), card)[0]
-        if not found and (refusal := _search(p.operands, card.target, p).refusal(dict(self.given))):
+                yield next(self._orders(config.with_true_copy_bytes(p.operands), card))
+        if not found and (refusal := _tiled_search(p.operands, target, p).refusal(pins)):
             raise refusal
 
-    def _by_prediction(
-        self, configs: list[GemmConfig], model: Model, modelled: GemmProblem, splits: bool
-    ) -> Iterator[GemmConfig]:
-        import numpy as np
+    def _tiled(self, card: Card, any_size: bool) -> Iterator[Timed]:
+        p, pins = self.problem, dict(self.given)
+        compiled = tuple(pin for pin in self.given if pin[0] not in _RUN_TIME)
+        ranking = _ranking(compiled, p.operands, card)
+        if isinstance(ranking, Refusal):
+            raise Refusal(ranking.reason, ranking.fix)
+        if any_size and (pins.get("split_k_mode") != "parallel" or "split_k_slices" in pins):
+            m, n = pins["cta_m"] * _REFERENCE_TILES, pins["cta_n"] * _REFERENCE_TILES
+            return ranking.predictions(replace(p, m=m, n=n, k=8192, batch=card.sms), False)
+        return ranking.predictions(p, True)
 
-        pins = dict(self.given)
-        mode = pins.get("split_k_mode", "serial")
-        given = np.full(len(configs), pins.get("split_k_slices", 1))
-        options: list[tuple[str, Any, Any]] = [(mode, given, True)]  # and where each applies
-        if splits and "split_k_slices" not in pins and mode != "stream":
-            most, wgmma = model.filling_slices(self.problem), model.traits.wgmma > 0
-            options += [(mode, slices, slices > 1) for slices in (most, most // 2)]
-            if "split_k_mode" not in pins:
-                options += [("stream", given, wgmma), ("parallel", most, (most > 1) & ~wgmma)]
-        times = np.full((len(options), len(configs)), np.inf)
-        for row, (mode, slices, applies) in zip(times, options, strict=True):
-            if np.any(applies):
-                predicted = model.microseconds(modelled, mode, np.maximum(slices, 1))
-                np.copyto(row, predicted, where=applies)
-        for flat in np.argsort(times, axis=None, kind="stable")[: np.isfinite(times).sum()]:
-            option, index = divmod(int(flat), len(configs))
-            mode, slices, _ = options[option]
-            yield configs[index]._replace(split_k_mode=mode, split_k_slices=int(slices[index]))
-
-    def _orders(self, config: GemmConfig, card: Card) -> list[GemmCase]:
-        from .model import tile_orders
-
-        pins = dict(self.given)
-        configs = (
-            config._replace(raster_order=order, swizzle_size=pins.get("swizzle_size", band))
-            for order, band in tile_orders(self.problem, config, card, pins.get("raster_order"))
+    def _block_search(self, target: Target) -> Search[GemmConfig]:
+        p = self.problem
+        return Search(
+            lambda pins: block_space.complete(pins, p, target), _judge(p.operands, target, p)
         )
-        return [GemmCase(self.problem, config) for config in dict.fromkeys(configs)]
+
+    def _blocks(self, card: Card, any_size: bool) -> list[Timed]:
+        p, pins = self.problem, dict(self.given)
+        configs = dict.fromkeys(self._block_search(card.target).valid(pins))
+        if any_size:
+            p = replace(p, m=pins["cta_m"], n=pins["cta_n"], batch=1000 * card.sms)
+        kernels = ((config.kernel(self.problem.operands), config) for config in configs)
+        return sorted((block_space.microseconds(p, kernel, card), c) for kernel, c in kernels)
+
+    def _block_refusal(self, target: Target) -> Refusal | None:
+        refusal = self._block_search(target).refusal(dict(self.given))
+        if refusal and (not refusal.fix or "schedule" in refusal.fix):
+            smaller = replace(self, problem=replace(self.problem, m=32, n=32, k=32))
+            if smaller._block_search(target).refusal(dict(self.given)) is None:
+                return Refusal(refusal.reason, _BLOCK_SIZES)
+        return refusal
+
+    def _orders(self, config: GemmConfig, card: Card) -> Iterator[GemmCase]:
+        if config.schedule == "block":
+            yield GemmCase(self.problem, config)
+            return
+        pins, seen = dict(self.given), set()
+        for order, band in tile_orders(self.problem, config, card, pins.get("raster_order")):
+            ordered = config._replace(
+                raster_order=order, swizzle_size=pins.get("swizzle_size", band)
+            )
+            if ordered not in seen:
+                seen.add(ordered)
+                yield GemmCase(self.problem, ordered)
 
 
 def _kind(case: GemmCase) -> tuple[object, bool]:
     c, kernel = case.config, case.kernel
-    return (c.schedule, *sorted((c.cta_m, c.cta_n)), kernel.split), kernel.cluster_size > 1
+    shape = kernel.warps if c.schedule == "block" else sorted((c.cta_m, c.cta_n))
+    return (c.schedule, *shape, kernel.split), kernel.cluster_size > 1
 
 
-def _search(operands: Operands, target: Target, problem: GemmProblem | None) -> Search[GemmConfig]:
+def _judge(
+    operands: Operands, target: Target, problem: GemmProblem | None
+) -> Callable[[GemmConfig], Objection | None]:
     def judge(config: GemmConfig) -> Objection | None:
         objection = rules.objection(config, operands, target)
         return objection or (rules.size_objection(config, problem) if problem else None)
 
-    return Search(lambda pins: space.complete(pins, operands, target), judge)
+    return judge
 
 
-@lru_cache(maxsize=64)
-def _valid(given: Given, operands: Operands, target: Target) -> list[GemmConfig] | Refusal:
-    search = _search(operands, target, None)
-    return search.refusal(dict(given)) or list(dict.fromkeys(search.valid(dict(given))))
+def _tiled_search(
+    operands: Operands, target: Target, problem: GemmProblem | None
+) -> Search[GemmConfig]:
+    def complete(pins: Pins) -> Iterator[GemmConfig]:
+        return space.complete(pins, operands, target)
+
+    return Search(complete, _judge(operands, target, problem))
 
 
-@lru_cache(maxsize=64)
-def _model(given: Given, operands: Operands, card: Card) -> Model:
-    from .model import Model  # numpy loads only once there is something to rank
+@lru_cache(maxsize=256)
+def _ranking(given: Given, operands: Operands, card: Card) -> Ranking | Refusal:
+    search, pins = _tiled_search(operands, card.target, None), dict(given)
+    if refusal := search.refusal(pins):
+        return refusal
+    from .ranking import Ranking  # numpy loads only once there is something to rank
 
-    configs = _valid(given, operands, card.target)
-    assert not isinstance(configs, Refusal)
-    return Model([config.kernel(operands) for config in configs], card)
+    return Ranking(list(dict.fromkeys(search.valid(pins))), pins, operands, card)

@@ -4,14 +4,22 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..arith import ceil_div
-from ..dtypes import FP8
+from ..dtypes import BF16, F16, F32, F64, FP8, TF32
 from ..search import Objection, Stage
-from ..targets import Target
-from . import hopper_plan, multistage_plan
+from ..targets import TMA_BOX, Target
+from . import block_plan, hopper_plan, multistage_plan
 from .case import cluster_tiles
 from .config import GemmConfig
-from .kernel import TMA_ALIGN, GemmKernel, Operands, joined, register_limit
-from .problem import GemmProblem
+from .kernel import (
+    NO_TRANSFORMS,
+    TMA_ALIGN,
+    WGMMA_SCHEDULES,
+    GemmKernel,
+    Operands,
+    joined,
+    register_limit,
+)
+from .problem import TRANSFORM_FLAGS, GemmProblem
 from .support import (
     FP8_CC,
     MMA_SYNC,
@@ -23,9 +31,8 @@ from .support import (
     wgmma_widths,
 )
 
-TMA_BOX = 256  # the longest side of a TMA copy
 MAX_CLUSTER = 8
-MAX_UNROLLED = 8192  # instructions in a multistage k-tile; far beyond any that runs well
+MAX_UNROLLED = 8192  # instructions in a k-tile; far beyond any that runs well
 _INST = ("inst_m", "inst_n", "inst_k")
 _WARPS = ("warps_m", "warps_n", "warps_k")
 _WGMMA_ONLY: Mapping[str, Any] = {"cluster_m": 1, "cluster_n": 1, "consumers": 0, "swap_ab": False}
@@ -37,6 +44,17 @@ _WGMMA_FIXED: Mapping[str, Any] = {
     "smem_layout": "swizzled",
     "copy_bytes": 16,
 }
+_BLOCK_FIXED: Mapping[str, Any] = {
+    **_WGMMA_ONLY,
+    "stages": 1,
+    "warps_k": 1,
+    "copy_bytes": 16,
+    "split_k_mode": "serial",
+    "split_k_slices": 1,
+    "raster_order": "along_n",
+    "swizzle_size": 1,
+}
+_BLOCK_TYPES = (F16, BF16, TF32, F32, F64)
 
 
 def objection(config: GemmConfig, operands: Operands, target: Target) -> Objection | None:
@@ -44,10 +62,13 @@ def objection(config: GemmConfig, operands: Operands, target: Target) -> Objecti
     kernel = config.kernel(operands)
     if common := next(_common(config, operands, target), None):
         return common._replace(always=True)
-    return next((_wgmma if kernel.is_wgmma else _multistage)(config, kernel, target), None)
+    family = {"multistage": _multistage, "block": _block}.get(config.schedule, _wgmma)
+    return next(family(config, kernel, target), None)
 
 
 def size_objection(config: GemmConfig, problem: GemmProblem) -> Objection | None:
+    if config.schedule == "block":
+        return next(_outside_block(config, problem), None)
     k_tiles = ceil_div(problem.k, config.cta_k)
     if config.split_k_slices > k_tiles:
         count = f"k = {problem.k} has only {k_tiles} k-tiles of {config.cta_k}"
@@ -55,7 +76,7 @@ def size_objection(config: GemmConfig, problem: GemmProblem) -> Objection | None
             Stage.SIZE, f"--split_k_slices={config.split_k_slices}: {count}", ("split_k_slices",)
         )
     o, longest = problem.operands, max(problem.m, problem.n)
-    repacks = config.schedule != "multistage" and min(o.a.align, o.b.align) < TMA_ALIGN
+    repacks = config.schedule in WGMMA_SCHEDULES and min(o.a.align, o.b.align) < TMA_ALIGN
     if repacks and problem.batch * (longest + 128) * (problem.k + 128) * o.a.dtype.size >= 2**34:
         reason = "TMA needs 16-byte row pitches, and operands over 16 GiB are not repacked for it"
         return Objection(Stage.SIZE, reason, ("schedule", *_INST))
@@ -89,6 +110,16 @@ def _common(c: GemmConfig, o: Operands, target: Target) -> Iterator[Objection]:
             f"{_flag(c, 'split_k_slices')}: --split_k_mode=stream chooses its own cuts",
             ("split_k_slices",),
         )
+    if c.schedule == "block":
+        return
+    if o.transforms != NO_TRANSFORMS:
+        flag = next(
+            f for f, name in zip(TRANSFORM_FLAGS, o.transforms, strict=True) if name != "identity"
+        )
+        yield Objection(Stage.FAMILY, f"--{flag} needs --schedule=block", ("schedule",))
+    if c.cta_batch > 1:
+        reason = f"{_flag(c, 'cta_batch')} needs --schedule=block"
+        yield Objection(Stage.FAMILY, reason, ("cta_batch",))
     if c.stages < 2:
         yield Objection(Stage.SHAPE, "--stages=1: a pipeline has 2 stages or more", ("stages",))
 
@@ -188,9 +219,7 @@ def _multistage(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[O
     if c.copy_bytes < dtype.size:
         reason = f"{_flag(c, 'copy_bytes')} is less than one {dtype} element"
         yield Objection(Stage.TYPES, reason, ("copy_bytes",))
-    if threads > 1024:
-        reason = f"--warps {joined(kernel.warps)} are {threads} threads; a block has 1024"
-        yield Objection(Stage.SHAPE, reason, _WARPS[::-1])
+    yield from _threads(kernel, threads)
     for axis, letter in enumerate("mnk"):
         step = kernel.warps[axis] * kernel.inst[axis]
         if kernel.tile[axis] % step:
@@ -207,10 +236,61 @@ def _multistage(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[O
     limit = register_limit(threads) - multistage_plan.SPARE_REGISTERS
     yield from _registers(c, multistage_plan.sum_registers(kernel), limit)
     per_instruction = 32 if kernel.is_simt else c.inst_m * c.inst_n * c.inst_k
-    unrolled = c.cta_m * c.cta_n * c.cta_k // (threads // 32 * per_instruction)
-    if unrolled > MAX_UNROLLED:
-        reason = f"{_flag(c, 'cta_k')} unrolls to {unrolled:,} instructions, over {MAX_UNROLLED:,}"
-        yield Objection(Stage.REGISTERS, reason, ("cta_k",), unrolled)
+    yield from _unrolled(c, c.cta_m * c.cta_n * c.cta_k // (threads // 32 * per_instruction))
+
+
+def _block(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[Objection]:
+    o = kernel.operands
+    for name, value in _BLOCK_FIXED.items():
+        if getattr(c, name) != value:
+            reason = f"{_flag(c, name)}: the block schedule has {name} {str(value).lower()}"
+            yield Objection(Stage.FAMILY, reason, (name,), always=True)
+    if c.smem_layout not in ("plain", "padded"):
+        reason = f"{_flag(c, 'smem_layout')}: the block schedule's tiles are plain or padded"
+        yield Objection(Stage.FAMILY, reason, ("smem_layout",), always=True)
+    for operand in (o.a, o.c, o.d):
+        if operand and operand.dtype not in _BLOCK_TYPES:
+            reason = f"the block schedule takes f16, bf16, tf32, f32 and f64, not {operand.dtype}"
+            yield Objection(Stage.TYPES, reason, ("schedule", "cta_batch"), always=True)
+    if o.a.dtype == F64 and c.op_class != "simt":
+        reason = "the block schedule multiplies f64 with --op_class=simt only"
+        yield Objection(Stage.TYPES, reason, ("op_class", *_INST))
+    yield from _instruction(c, kernel, target)
+    threads = block_plan.threads(kernel)
+    yield from _threads(kernel, threads)
+    if (needed := block_plan.shared_bytes(kernel)) > target.shared_bytes:
+        reason = (
+            f"the block schedule keeps whole problems in shared memory: {c.cta_batch} of "
+            f"{joined(kernel.tile)} need {needed:,} bytes, and {target.name} allows "
+            f"{target.shared_bytes:,}"
+        )
+        flags = ("cta_batch", "cta_k", "cta_n", "cta_m", "schedule")
+        yield Objection(Stage.SHARED, reason, flags, needed)
+    limit = register_limit(threads) - multistage_plan.SPARE_REGISTERS
+    yield from _registers(c, block_plan.sum_registers(kernel), limit)
+    yield from _unrolled(c, block_plan.instructions(kernel))
+
+
+def _outside_block(c: GemmConfig, p: GemmProblem) -> Iterator[Objection]:
+    for axis in "mnk":
+        if getattr(p, axis) > getattr(c, f"cta_{axis}"):
+            flag = f"cta_{axis}"
+            reason = (
+                f"{_flag(c, flag)}: a block's tile must hold all of {axis} = {getattr(p, axis)}"
+            )
+            yield Objection(Stage.SIZE, reason, (flag,))
+
+
+def _threads(kernel: GemmKernel, threads: int) -> Iterator[Objection]:
+    if threads > 1024:
+        reason = f"--warps {joined(kernel.warps)} are {threads} threads; a block has 1024"
+        yield Objection(Stage.SHAPE, reason, _WARPS[::-1])
+
+
+def _unrolled(c: GemmConfig, count: int) -> Iterator[Objection]:
+    if count > MAX_UNROLLED:
+        reason = f"{_flag(c, 'cta_k')} unrolls to {count:,} instructions, over {MAX_UNROLLED:,}"
+        yield Objection(Stage.REGISTERS, reason, ("cta_k",), count)
 
 
 def _instruction(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[Objection]:

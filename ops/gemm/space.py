@@ -13,8 +13,8 @@ from ..dtypes import F32, FP8
 from ..search import Pins
 from ..targets import Target
 from . import hopper_plan
-from .config import SCHEDULES, GemmConfig
-from .kernel import Operands
+from .config import GemmConfig
+from .kernel import WGMMA_SCHEDULES, Operands
 from .rules import wgmma_sum_limit
 from .support import MMA_SYNC, SIMT_INSTRUCTION, WGMMA_K_BYTES, WGMMA_M, Shape, wgmma_widths
 
@@ -33,14 +33,14 @@ _CLUSTERS = ((1, 1), (2, 1), (1, 2))
 
 def complete(pins: Pins, operands: Operands, target: Target) -> Iterator[GemmConfig]:
     wgmma = target.has_wgmma or pins.get("inst_m") == WGMMA_M
-    for schedule in _options(pins, "schedule", SCHEDULES if wgmma else SCHEDULES[-1:]):
+    for schedule in options(pins, "schedule", (*WGMMA_SCHEDULES * wgmma, "multistage")):
         if schedule == "multistage":
             yield from _multistage(pins, operands, target)
         else:
             yield from _wgmma(pins, operands, schedule)
 
 
-def _options(pins: Pins, flag: str, open_values: Sequence[Any]) -> Sequence[Any]:
+def options(pins: Pins, flag: str, open_values: Sequence[Any]) -> Sequence[Any]:
     return (pins[flag],) if flag in pins else open_values
 
 
@@ -48,23 +48,23 @@ def _wgmma(pins: Pins, operands: Operands, schedule: str) -> Iterator[GemmConfig
     size = operands.a.dtype.size
     counts = [count for name, count in _HEIGHTS if name == schedule]
     if schedule == "cooperative":
-        counts = list(_options(pins, "warps_n", counts))
+        counts = list(options(pins, "warps_n", counts))
     fixed = {"op_class": "tensorop", "warps_m": 4, "warps_k": 1, "inst_m": WGMMA_M}
     fixed["inst_k"] = WGMMA_K_BYTES // size
     clusters = dict.fromkeys(
         (pins.get("cluster_m", m), pins.get("cluster_n", n)) for m, n in _CLUSTERS
     )
     for swap, consumers in product(
-        _options(pins, "swap_ab", (False, True)), _options(pins, "consumers", counts)
+        options(pins, "swap_ab", (False, True)), options(pins, "consumers", counts)
     ):
         height_flag, width_flag = ("cta_n", "cta_m") if swap else ("cta_m", "cta_n")
-        heights = _options(pins, height_flag, _HEIGHTS.get((schedule, consumers), (64,)))
+        heights = options(pins, height_flag, _HEIGHTS.get((schedule, consumers), (64,)))
         widths = [w * pins["inst_n"] for w in (1, 2, 3, 4)] if "inst_n" in pins else _WIDTHS
         sharing = consumers if schedule == "cooperative" else 1
-        for height, width in product(heights, _options(pins, width_flag, widths)):
+        for height, width in product(heights, options(pins, width_flag, widths)):
             along_m, along_n = hopper_plan.team_for(height, sharing)
             slabs, share = ceil_div(height // along_m, WGMMA_M), width // along_n
-            for cta_k in _options(pins, "cta_k", _depths(height + width, size, "stages" in pins)):
+            for cta_k in options(pins, "cta_k", _depths(height + width, size, "stages" in pins)):
                 chosen = {
                     **fixed,
                     height_flag: height,
@@ -117,19 +117,19 @@ def _multistage(pins: Pins, operands: Operands, target: Target) -> Iterator[Gemm
     implies_simt = dtype == F32 or 1 in (pins.get(f"inst_{axis}") for axis in "mnk")
     op_class = pins.get("op_class", "simt" if implies_simt else "tensorop")
     simt = op_class == "simt"
-    inst = _instruction(pins, operands, target, simt)
+    inst = instruction(pins, operands, target, simt)
     steps = [pins.get(f"warps_{axis}", 1) * inst[i] for i, axis in enumerate("mnk")]
     rows, columns = (
-        _options(pins, f"cta_{axis}", [math.lcm(n, step) for n in (128, 256, 64, 32, 16)])
+        options(pins, f"cta_{axis}", [math.lcm(n, step) for n in (128, 256, 64, 32, 16)])
         for axis, step in zip("mn", steps, strict=False)
     )
     usual = (8, 16) if simt else (64 // dtype.size, 128 // dtype.size)
-    depths = dict.fromkeys(_options(pins, "cta_k", [math.lcm(n, steps[2]) for n in usual]))
+    depths = dict.fromkeys(options(pins, "cta_k", [math.lcm(n, steps[2]) for n in usual]))
     for cta_m, cta_n in dict.fromkeys(product(rows, columns)):
         for (warps_m, warps_n), cta_k, stages in product(
             _warp_grids(pins, (cta_m, cta_n), inst, max(4, operands.accum.size)),
             depths,
-            _options(pins, "stages", (3, 4, 2)),
+            options(pins, "stages", (3, 4, 2)),
         ):
             config = GemmConfig(
                 "multistage", op_class, cta_m, cta_n, cta_k, stages, warps_m, warps_n, 1, *inst
@@ -137,7 +137,7 @@ def _multistage(pins: Pins, operands: Operands, target: Target) -> Iterator[Gemm
             yield config._replace(**{"smem_layout": "padded" if simt else "swizzled", **pins})
 
 
-def _instruction(pins: Pins, operands: Operands, target: Target, simt: bool) -> Shape:
+def instruction(pins: Pins, operands: Operands, target: Target, simt: bool) -> Shape:
     """The default among the instructions that agree with the given `inst_*` flags."""
     known = [i.shape for i in MMA_SYNC.get(operands.a.dtype, ()) if i.min_cc <= target.cc]
     shapes = [SIMT_INSTRUCTION] if simt else known or [(16, 8, 8)]
@@ -159,7 +159,7 @@ def _warp_grids(
         registers = rows * columns / 32 * sum_bytes / 4
         return bool(uneven), max(registers, 128), -min(warps, 4), 1 / rows + 1 / columns
 
-    grids = product(*(_options(pins, f"warps_{axis}", range(1, 9)) for axis in "mn"))
+    grids = product(*(options(pins, f"warps_{axis}", range(1, 9)) for axis in "mn"))
     by_count: dict[int, tuple[int, int]] = {}
     for grid in sorted(grids, key=cost):
         by_count.setdefault(grid[0] * grid[1], grid)

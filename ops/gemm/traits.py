@@ -10,6 +10,7 @@ from .kernel import GemmKernel, register_limit
 from .scratch import repacks
 from .support import WGMMA_M
 
+CYCLES_PER_MICROSECOND = 1800
 SHARED_BYTES_PER_CYCLE = 128
 WGMMA_BYTE_PRODUCTS = 4096  # multiply-adds of one SM in a cycle, times the bytes of an input
 MEMORY_LATENCY = 700

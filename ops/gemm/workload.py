@@ -4,6 +4,8 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 
 import torch
 
+from ..buffers import free_bytes
+from ..footprint import footprint
 from ..protocol import Baseline, Trial, Verdict
 from . import reference
 from .baseline import cublas
@@ -20,12 +22,14 @@ class GemmWorkload:
     def __init__(self, problem: GemmProblem, device: torch.device, copies: int) -> None:
         self._problem = p = problem
         self._timed = Inputs(p, copies, device)
-        self._timed.fill_uniform()
+        self._timed.fill_timed(p.dist)
         self._d = Stored(p.d, (p.batch, p.m, p.n), copies, device)
         self.output = self._d.memory
-        self._pattern, self._integers, self._round = Pattern.of(p), Inputs(p, 1, device), -1
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 2**32
-        self._keeps = p.batch * p.m * p.n * _KEPT_BYTES < free / 2
+        # Where memory is short, the exact check borrows the timed operands' place.
+        roomy = footprint(p.bytes) < free_bytes(device) / 2
+        self._integers = Inputs(p, 1, device) if roomy else self._timed
+        self._pattern, self._round = Pattern.of(p), -1
+        self._keeps = roomy and p.batch * p.m * p.n * _KEPT_BYTES < free_bytes(device) / 2
         self._kept: dict[Hashable, list[Expected]] = {}
 
     def _addresses(self, inputs: Inputs, copy: int) -> Addresses:
@@ -51,25 +55,37 @@ class GemmWorkload:
     def check(self, case: GemmCase, copy: int) -> Verdict:
         p, simt = self._problem, case.kernel.is_simt
         expected = self._expected(simt, lambda: reference.bounded(p, self._timed, simt))
-        return reference.compare(p, self._d.view(copy), expected, "uniform data")
+        return reference.compare(
+            p, self._d.view(copy), expected, f"{p.dist.kind if p.dist else 'uniform'} data"
+        )
 
     def exact_trials(
         self, case: GemmCase, scratch: int, resident: int
     ) -> Generator[Trial, None, None]:
         p = self._problem
-        scalars = (_EXACT_ALPHA, _EXACT_BETA * p.reads_c)
+        # With a negative alpha, relu would turn a product of absolute values into all zeros.
+        alpha = 2.0 if p.transforms[3] == "relu" else _EXACT_ALPHA
+        scalars = (alpha, _EXACT_BETA * p.reads_c)
         arguments = case.arguments(self._addresses(self._integers, 0), scalars, scratch, resident)
 
         def check() -> Verdict:
             expected = self._expected("exact", lambda: reference.exact(p, self._integers, *scalars))
             return reference.compare(p, self._d.view(), expected, "small integers")
 
-        for round_ in range(self._pattern.rounds):
-            if round_ != self._round:
-                self._integers.fill_pattern(self._pattern, round_)
-                self._round = round_
-                self._kept.pop("exact", None)
-            yield Trial(arguments, check)
+        try:
+            for round_ in range(self._pattern.rounds):
+                if round_ != self._round:
+                    self._integers.fill_pattern(self._pattern, round_)
+                    self._round = round_
+                    self._kept.pop("exact", None)
+                yield Trial(arguments, check)
+        finally:
+            if self._integers is self._timed:
+                self._timed.fill_timed(p.dist)
+                self._round = -1
 
     def baselines(self) -> list[Baseline]:
         return cublas(self._problem, self._timed, self._d)
+
+    def status_quo(self) -> Baseline | None:
+        return None

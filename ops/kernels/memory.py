@@ -56,14 +56,23 @@ def store(address: Any, words: Words, size: int, where: Any = None) -> None:
         emit(code, [], [address + at, *part], predicate=where)
 
 
-def copy_async(shared: Any, source: Any, size: int, where: Any, real: Any = None) -> None:
-    """cp.async of 4, 8 or 16 bytes. Where `real` is false it writes zeros and reads nothing."""
+def copy_async(
+    shared: Any, source: Any, size: int, where: Any, length: Any = None, prefetch: int = 128
+) -> None:
+    """cp.async of 4, 8 or 16 bytes. It reads only the first `length`, and fills up with zeros."""
     cache = "cg" if size == 16 else "ca"
-    code = f"cp.async.{cache}.shared.global.L2::128B [{{$r0}}], [{{$r1}}], {size}"
-    if real is None:
+    code = f"cp.async.{cache}.shared.global.L2::{prefetch}B [{{$r0}}], [{{$r1}}], {size}"
+    if length is None:
         emit(f"{code};", [], [shared, source], predicate=where)
     else:
-        emit(f"{code}, {{$r2}};", [], [shared, source, Int32(real) * size], predicate=where)
+        emit(f"{code}, {{$r2}};", [], [shared, source, length], predicate=where)
+
+
+def await_copies() -> None:
+    """Until every cp.async of the block has landed."""
+    cute.arch.cp_async_commit_group()
+    cute.arch.cp_async_wait_group(0)
+    cute.arch.sync_threads()
 
 
 def load_matrices(address: Any, count: int, transposed: bool) -> Words:

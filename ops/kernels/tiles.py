@@ -18,6 +18,8 @@ from . import memory, record
 
 Coord = tuple[Any, Any]
 
+_LOADS_IN_FLIGHT = 16
+
 
 class Fixed:
     """An object that never changes, so the DSL's loops and branches need not carry it."""
@@ -86,22 +88,27 @@ class Partition(Fixed):
         modes = [*self._threads, *self._values]
         return 1 + sum((mode.extent - 1) * mode.step for mode in modes if mode.axis == axis)
 
-    def note(self, name: str, instruction: str, size: int, tile: SharedTile | None = None) -> None:
-        """Record an access of `size` bytes a thread, with the layout in CuTe's usual form."""
+    def layout(self) -> tuple[Any, int]:
+        """In CuTe's usual form: onto a column-major tile of so many rows."""
         rows = max(self.shape[0], self.reach(0))
         parts = (self._threads, self._values)
         layout = cute.make_layout(
             tuple(tuple(mode.extent for mode in modes) for modes in parts),
             stride=tuple(tuple(mode.step * rows**mode.axis for mode in modes) for modes in parts),
         )
-        access = {"instruction": instruction, "bytes": size, "rows": rows, "layout": str(layout)}
-        if tile:
-            access["shared"] = {
-                "layout": str(tile.layout),
-                "swizzle": tile.swizzle,
-                "element": tile.size,
-            }
-        record.note("accesses", name, access)
+        return layout, rows
+
+    def note(
+        self,
+        name: str,
+        instruction: str,
+        size: int,
+        tile: SharedTile | None = None,
+        operand: str = "",
+    ) -> None:
+        """Record an access of `size` bytes a thread to `tile`, to a global `operand`, or both."""
+        shared = (tile.layout, tile.swizzle, tile.size) if tile else None
+        record.note_access(name, instruction, size, self.shape, *self.layout(), shared, operand)
 
 
 class SharedTile(Fixed):
@@ -115,6 +122,10 @@ class SharedTile(Fixed):
             size,
             start,
         )
+
+    def noted(self, name: str) -> SharedTile:
+        record.note_shared(name, self.layout, cute.make_swizzle(*self.swizzle), on="layout")
+        return self
 
     def at(self, origin: Coord) -> SharedTile:
         return SharedTile(self.base, self.layout, self.swizzle, self.size, self.layout(origin))
@@ -196,11 +207,23 @@ def fetch(
     """
     if size >= 4:
         for step in steps:
-            is_real = real(step) if real else None
+            length = Int32(real(step)) * size if real else None
             memory.copy_async(
-                target.address(step), source.address(step), size, wanted(step), is_real
+                target.address(step), source.address(step), size, wanted(step), length
             )
         return
+    move(steps, source, target, size, wanted, real)
+
+
+def move(
+    steps: Sequence[Coord],
+    source: GlobalTile | SharedTile,
+    target: GlobalTile | SharedTile,
+    size: int,
+    wanted: Callable[[Coord], Any],
+    real: Callable[[Coord], Any] | None = None,
+) -> None:
+    """The same through registers, between any two tiles."""
     for first in range(0, len(steps), _LOADS_IN_FLIGHT):
         some = steps[first : first + _LOADS_IN_FLIGHT]
         loaded = [
@@ -211,4 +234,5 @@ def fetch(
             memory.store(target.address(step), words, size, wanted(step))
 
 
-_LOADS_IN_FLIGHT = 16
+def fetch_instruction(size: int) -> str:
+    return "cp.async" if size >= 4 else "ld.global, st.shared"

@@ -1,24 +1,21 @@
-"""A transpose config, the rules that it must keep, and a problem with every choice made."""
+"""A transpose config, and a problem with every choice made."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from ..accesses import Addressing, Coord, Matrix
 from ..arith import ceil_div
 from ..protocol import Cells
-from ..search import Objection, Stage
-from ..targets import Target
-from .kernel import TransposeArguments, TransposeKernel
+from .kernel import Threads, TransposeArguments, TransposeKernel
 from .problem import TransposeProblem
-
-MAX_ACCESSES = 256  # by one thread, all unrolled
 
 
 class TransposeConfig(NamedTuple):
+    variant: str
     cta_m: int
     cta_n: int
-    threads: int
+    threads: Threads
 
 
 @dataclass(frozen=True)
@@ -28,30 +25,44 @@ class TransposeCase:
 
     @cached_property
     def kernel(self) -> TransposeKernel:
-        p, c, size = self.problem, self.config, self.problem.dtype.size
-        load, store = (
-            math.gcd(16, a * size, b * size) for a, b in ((p.n, c.cta_n), (p.m, c.cta_m))
-        )
-        return TransposeKernel(size, (c.cta_m, c.cta_n), c.threads, load, store)
+        c = self.config
+        return TransposeKernel(c.variant, self.problem.dtype.size, (c.cta_m, c.cta_n), c.threads)
 
     @property
     def label(self) -> str:
-        c, kernel = self.config, self.kernel
-        return (
-            f"{c.cta_m}x{c.cta_n}, {c.threads} threads, {kernel.load_bytes}/{kernel.store_bytes} B"
-        )
+        c = self.config
+        return f"{c.variant} {c.cta_m}x{c.cta_n} t{c.threads}"
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The tiles along m and along n."""
+        p, c = self.problem, self.config
+        return ceil_div(p.m + max(0, self.kernel.halo - 1), c.cta_m), ceil_div(p.n, c.cta_n)
 
     @property
     def blocks(self) -> int:
-        p, c = self.problem, self.config
-        return ceil_div(p.m, c.cta_m) * ceil_div(p.n, c.cta_n) * p.batch
+        return self.grid[0] * self.grid[1] * self.problem.batch
 
     def flags(self) -> Cells:
-        return dict(self.config._asdict())
+        threads = self.config.threads
+        shown = str(threads) if threads.across else threads.total
+        return {**self.config._asdict(), "threads": shown}
 
     def cells(self) -> Cells:
-        kernel = self.kernel
-        return {**self.flags(), "load_bytes": kernel.load_bytes, "store_bytes": kernel.store_bytes}
+        size = self.kernel.access_bytes
+        return {**self.flags(), "load_bytes": size, "store_bytes": size}
+
+    def addressing(self) -> Addressing:
+        p, size = self.problem, self.kernel.size
+        matrices = {"In": Matrix((p.n, 1), size), "Out": Matrix((1, p.m), size)}
+        return Addressing(matrices, self._skew if self.kernel.halo else None)
+
+    def _skew(self, access: str, at: Coord) -> tuple[Coord, Coord]:
+        (row, column), p, kernel = at, self.problem, self.kernel
+        if access == "load":
+            return at, (row, column - row * p.n % kernel.vector)
+        row -= column * p.m % kernel.halo
+        return (row + kernel.halo, column + row * p.n % kernel.vector), (row, column)
 
     def scratch_bytes(self, resident: int) -> int:
         return 0
@@ -59,33 +70,3 @@ class TransposeCase:
     def arguments(self, source: int, target: int) -> TransposeArguments:
         p = self.problem
         return TransposeArguments(p.m, p.n, p.batch, source, p.n, p.m * p.n, target, p.m, p.m * p.n)
-
-    def objection(self, target: Target) -> Objection | None:
-        """The first rule that is broken."""
-        c, size = self.config, self.problem.dtype.size
-        for name, value in c._asdict().items():
-            if value & (value - 1):
-                return Objection(Stage.SHAPE, f"--{name}={value} must be a power of two", (name,))
-        if not 32 <= c.threads <= 1024:
-            return Objection(Stage.SHAPE, f"--threads={c.threads}: give 32 to 1024", ("threads",))
-        if c.cta_n * size < 4:
-            return Objection(
-                Stage.SHAPE, f"--cta_n={c.cta_n}: a row is 4 bytes or more", ("cta_n",)
-            )
-        needed = self.kernel.shared_bytes
-        if needed > target.shared_bytes:
-            reason = (
-                f"--cta_m={c.cta_m} --cta_n={c.cta_n} need {needed:,} bytes of shared memory; "
-                f"{target.name} allows {target.shared_bytes:,}"
-            )
-            return Objection(Stage.SHARED, reason, ("cta_n", "cta_m"), needed)
-        accesses = needed // c.threads // min(self.kernel.load_bytes, self.kernel.store_bytes)
-        if accesses > MAX_ACCESSES:
-            reason = (
-                f"--threads={c.threads} make {accesses} accesses each; the limit is {MAX_ACCESSES}"
-            )
-            return Objection(Stage.REGISTERS, reason, ("threads", "cta_n", "cta_m"), accesses)
-        if self.blocks >= 2**31:
-            reason = f"tiles of {c.cta_m}x{c.cta_n} make more than 2^31 blocks"
-            return Objection(Stage.SIZE, reason, ("cta_m", "cta_n"))
-        return None

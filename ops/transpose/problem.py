@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..dtypes import DType
-from ..protocol import Cells, Workload
+from ..protocol import SEED, Cells, Workload
 
 if TYPE_CHECKING:
     import torch
@@ -20,9 +20,11 @@ class TransposeProblem:
     n: int
     dtype: DType
     batch: int = 1
+    seed: int = SEED
 
     operation = "transpose"
     flops = 0
+    arithmetic = None
 
     @property
     def size_label(self) -> str:
@@ -37,7 +39,20 @@ class TransposeProblem:
         return 2 * self.m * self.n * self.batch * self.dtype.size
 
     def cells(self) -> Cells:
-        return {"m": self.m, "n": self.n, "dtype": self.dtype.name, "batch_count": self.batch}
+        cells: Cells = {"m": self.m, "n": self.n, "dtype": self.dtype.name}
+        return (
+            cells | {"batch_count": self.batch} | ({"seed": self.seed} if self.seed != SEED else {})
+        )
+
+    def example(self) -> str:
+        shape = (self.batch,) * (self.batch > 1) + (self.m, self.n * self.dtype.size)
+        bits = f"torch.int{8 * self.dtype.size}"
+        return (
+            f'bits = torch.randint(0, 256, {shape}, dtype=torch.uint8, device="cuda")\n'
+            f"bits = bits.view({bits})\n"
+            f"y = kernel(bits.view(torch.{self.dtype.torch_name}))\n"
+            f"torch.testing.assert_close(y.view({bits}), bits.mT, rtol=0, atol=0)\n"
+        )
 
     def workload(self, device: torch.device, copies: int) -> Workload:
         from .workload import TransposeWorkload

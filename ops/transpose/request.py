@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any
 
 from ..dtypes import F32
+from ..protocol import SEED
 from ..search import Pins, Search
 from ..targets import Card
+from . import rules
 from .case import TransposeCase, TransposeConfig
+from .kernel import ELEMENTWISE, PREFETCHED_ROWS, Threads
 from .problem import TransposeProblem
 
-_OPEN_VALUES = {
-    "cta_m": (4, 8, 16, 32, 64, 128, 256, 512),
-    "cta_n": (4, 8, 16, 32, 64, 128, 256, 512),
-    "threads": (256, 128, 512),
-}
-_TILE_BYTES = 16384
-_ACCESSES = 6
+_FLAGS = ("variant", "cta_m", "cta_n", "threads")
+# The variants that may be chosen, and their relative times on large matrices (H200).
+_VARIANTS = {"vectorized": 1.0, "tma": 1.03, "realigned": 1.1, "padded": 1.35}
+_SIDES = (4, 8, 16, 32, 64, 128, 256, 512)
+_THREADS = (Threads(256), Threads(128), Threads(512))
+# The element-wise rungs share one config, so that the ladder changes one thing at a time.
+_LADDER: Pins = {"cta_m": 32, "cta_n": 64, "threads": Threads(256, 32)}
+_TILE_BYTES = 22000
 
 
 @dataclass(frozen=True)
@@ -35,38 +39,62 @@ class TransposeRequest:
             flags.get("n", 1024),
             flags.get("dtype", F32),
             flags.get("batch_count", 1),
+            flags.get("seed", SEED),
         )
-        return cls(problem, tuple((name, flags[name]) for name in _OPEN_VALUES if name in flags))
+        return cls(problem, tuple((name, flags[name]) for name in _FLAGS if name in flags))
 
     def ranked(self, card: Card) -> Iterator[TransposeCase]:
         def case(config: TransposeConfig) -> TransposeCase:
             return TransposeCase(self.problem, config)
 
-        search = Search(_complete, lambda config: case(config).objection(card.target))
-        if refusal := search.refusal(dict(self.given)):
+        pins = dict(self.given)
+        search = Search(_complete, lambda config: rules.objection(case(config), card.target))
+        if refusal := search.refusal(pins):
             raise refusal
-        return iter(sorted(map(case, search.valid(dict(self.given))), key=_cost))
+        cases = sorted(map(case, search.valid(pins)), key=lambda x: _cost(x, card))
+        if pins.get("variant") in ELEMENTWISE:
+            usual = min(cases, key=lambda x: _departures(x.config))
+            cases.sort(key=lambda x: x != usual)
+        return iter(cases)
 
     def candidates(self, card: Card, budget: int) -> list[TransposeCase]:
         return list(islice(self.ranked(card), budget))
 
 
 def _complete(pins: Pins) -> Iterator[TransposeConfig]:
-    options = ((pins[name],) if name in pins else values for name, values in _OPEN_VALUES.items())
-    return (TransposeConfig(*values) for values in product(*options))
+    shaped = "threads" in pins and pins["threads"].across
+    for variant in [pins["variant"]] if "variant" in pins else ["padded"] if shaped else _VARIANTS:
+        by_element = variant in ELEMENTWISE
+        usual = by_element and "variant" in pins
+        threads: Sequence[Any] = (_LADDER["threads"], *_THREADS[1:]) if usual else _THREADS
+        if "threads" in pins:
+            threads = (pins["threads"] if by_element else Threads(pins["threads"].total),)
+        rows, columns = ((pins[x],) if x in pins else _SIDES for x in ("cta_m", "cta_n"))
+        yield from (TransposeConfig(variant, *values) for values in product(rows, columns, threads))
 
 
-def _cost(case: TransposeCase) -> float:
-    """Relative time: threads that fall outside the matrix, short runs in memory, and tile size."""
+def _departures(config: TransposeConfig) -> int:
+    return sum(getattr(config, name) != value for name, value in _LADDER.items())
+
+
+def _cost(case: TransposeCase, card: Card) -> float:
+    """Relative time: threads outside the matrix, short runs in memory, and the size of a block."""
     p, c, kernel = case.problem, case.config, case.kernel
     covered = case.blocks * c.cta_m * c.cta_n / (p.m * p.n * p.batch)
     read_run = (c.cta_n if c.cta_n < p.n else p.n * c.cta_m) * kernel.size
+    if c.variant == "vectorized" and read_run == 128 and p.m <= PREFETCHED_ROWS:
+        read_run = 200
     write_run = (c.cta_m if c.cta_m < p.m else p.m * c.cta_n) * kernel.size
-    accesses = kernel.shared_bytes / c.threads / max(kernel.load_bytes, kernel.store_bytes)
+    tile_bytes = c.cta_m * c.cta_n * kernel.size
+    accesses = tile_bytes / c.threads.total / kernel.access_bytes
+    best_accesses = {"vectorized": 2 if kernel.size >= 4 else 8, "realigned": 8}.get(c.variant, 16)
     return (
-        covered**0.5
-        + 16 / min(read_run, 512)
-        + 20 / min(write_run, 512)
-        + 0.04 * math.log2(kernel.shared_bytes / _TILE_BYTES) ** 2
-        + 0.005 * math.log2(accesses / _ACCESSES) ** 2
+        _VARIANTS.get(c.variant, 1) * covered**0.5
+        + 20 / min(read_run, 256)
+        + 24 * bool(kernel.halo) / min(read_run, 512)
+        + 16 / min(write_run, 256)
+        + 0.25 * kernel.halo / c.cta_m
+        + 0.05 * math.log2(tile_bytes / _TILE_BYTES) ** 2
+        + 0.005 * math.log2(accesses / best_accesses) ** 2
+        + 0.2 * max(0, math.log2(2 * card.sms / case.blocks))
     )

@@ -9,7 +9,6 @@ from ..protocol import Baseline, Trial, Verdict
 from .case import TransposeCase
 from .problem import TransposeProblem
 
-SEED = 2019
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -21,7 +20,7 @@ class TransposeWorkload:
         self._source, self.output = (
             Guarded(problem.bytes // 2, copies, INTEGER_POISON, device) for _ in range(2)
         )
-        self._source.bytes(0).random_(generator=torch.Generator(device).manual_seed(SEED))
+        self._source.bytes(0).random_(generator=torch.Generator(device).manual_seed(problem.seed))
         self._source.replicate()
 
     def arguments(
@@ -29,10 +28,14 @@ class TransposeWorkload:
     ) -> tuple[object, ...]:
         return case.arguments(self._source.address(copy), self.output.address(copy))
 
-    def check(self, case: TransposeCase, copy: int) -> Verdict:
+    def _views(self, copy: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The input seen transposed, and the output."""
         p, bits = self._problem, _BITS[self._problem.dtype.size]
-        expected = self._source.bytes(copy).view(bits).view(p.batch, p.m, p.n).mT
-        got = self.output.bytes(copy).view(bits).view(p.batch, p.n, p.m)
+        source = self._source.bytes(copy).view(bits).view(p.batch, p.m, p.n)
+        return source.mT, self.output.bytes(copy).view(bits).view(p.batch, p.n, p.m)
+
+    def check(self, case: TransposeCase, copy: int) -> Verdict:
+        p, (expected, got) = self._problem, self._views(copy)
         wrong, example = 0, ""
         for block in blocks(*got.shape):
             differs = got[block] != expected[block]
@@ -68,3 +71,7 @@ class TransposeWorkload:
 
         memcpy = Baseline("copy", lambda i: pairs[i][1].copy_(pairs[i][0]))
         return [memcpy, *(by_kernel(size) for size in (4, 8) if size <= self.output.size)]
+
+    def status_quo(self) -> Baseline | None:
+        views = [self._views(copy) for copy in range(self.output.copies)]
+        return Baseline("torch", lambda i: views[i][1].copy_(views[i][0]))

@@ -58,7 +58,7 @@ def test_bad_input_names_the_cause(tileprof, flag, words):
         ("gemm --k=64 --split_k_slices=9", ["k-tiles"]),
         ("gemm --cta_m=128 --cta_n=256 --cta_k=64 --stages=3 --arch=sm_86", ["101,376"]),
         ("transpose --cta_m=512 --cta_n=512", ["1,048,576", "232,448"]),
-        ("transpose --cta_m=48", ["power of two"]),
+        ("transpose --cta_m=48 --variant=vectorized", ["power of two"]),
     ],
 )
 def test_a_refusal_offers_a_command_that_works(tileprof, line, words):

@@ -7,7 +7,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from support import PASTED, accepted, cases, draw_multistage, draw_transpose, draw_wgmma
 from tileprof.ops.targets import TARGETS, known_cards
-from tileprof.profiles.builder import Builder
+from tileprof.profiles.builder import Builder, LocalCompilers
 from tileprof.profiles.cache import Cache
 
 HOPPER = known_cards(TARGETS["sm_90a"])
@@ -113,7 +113,7 @@ def all_kernels():
 
 def main():
     cache = Cache()
-    builder = Builder(cache, "sm_90a", None, 300)
+    builder = Builder(cache, "sm_90a", LocalCompilers(), 300)
     try:
         builds = {kernel: builder.submit(kernel) for kernel in all_kernels()}
         print(f"Building {len(builds)} kernels into {cache.folder}", flush=True)

@@ -12,7 +12,7 @@ import gpu_cases
 from support import FAULTS, case, cases
 from tileprof.profiles import timing
 from tileprof.profiles.bench import Bench, Launcher
-from tileprof.profiles.builder import Builder
+from tileprof.profiles.builder import Builder, LocalCompilers
 from tileprof.profiles.cache import Cache
 from tileprof.profiles.device import find_device
 from tileprof.profiles.runner import Runner
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture(scope="module")
 def artifact():
     cache = Cache()
-    builder = Builder(cache, "sm_90a", None, 300)
+    builder = Builder(cache, "sm_90a", LocalCompilers(), 300)
 
     def build(made):
         assert builder.submit(made.kernel).result().failure == ""

@@ -5,7 +5,7 @@ import pytest
 from support import accepted, case, draw_multistage, draw_transpose, draw_wgmma
 from tileprof.ops.gemm import hopper_plan, multistage_plan
 from tileprof.ops.targets import TARGETS, known_cards
-from tileprof.profiles.builder import Builder
+from tileprof.profiles.builder import Builder, LocalCompilers
 from tileprof.profiles.cache import Cache
 
 DRAWN = (
@@ -20,7 +20,7 @@ FIRST_EXAMPLES = [
 
 def built(folder, arch, kernels):
     cache = Cache(folder)
-    builder = Builder(cache, arch, None, 300)
+    builder = Builder(cache, arch, LocalCompilers(), 300)
     try:
         futures = [builder.submit(kernel) for kernel in kernels]
         assert [future.result().failure for future in futures] == [""] * len(kernels)

@@ -4,8 +4,9 @@ import shutil
 import pytest
 
 from support import case
-from tileprof.profiles import builder, cache
-from tileprof.profiles.cache import Cache, source_files
+from tileprof.profiles import cache
+from tileprof.profiles.cache import Cache
+from tileprof.profiles.sources import source_files
 
 BUILD = "transpose --cta_m=32 --cta_n=32 --threads=512 --format=csv"
 
@@ -48,8 +49,7 @@ def test_a_built_cache_serves_a_machine_without_the_compiler(tileprof, tmp_path,
     assert tileprof(BUILD, "--mode=build", "--cache-dir", tmp_path / "built").code == 0
     shutil.move(tmp_path / "built", tmp_path / "moved")
     monkeypatch.setenv("TILEPROF_CACHE_DIR", str(tmp_path / "moved"))
-    for module in (cache, builder):
-        monkeypatch.setattr(module, "installed_dsl", lambda: None)
+    monkeypatch.setattr(cache, "installed_dsl", lambda: None)
     monkeypatch.setattr(cache, "_installed_runtime", lambda: None)
     assert Cache().runtime().is_relative_to(tmp_path / "moved")
 

@@ -6,7 +6,8 @@ from tileprof.profiles import device, timing, tuning
 from tileprof.profiles.bench import rotation
 from tileprof.profiles.device import Device
 from tileprof.profiles.result import Outcome
-from tileprof.profiles.settings import Settings, locate
+from tileprof.profiles.settings import Settings
+from tileprof.profiles.site import locate
 from tileprof.profiles.timing import Block, Time
 
 
@@ -96,7 +97,7 @@ def test_when_the_finalist_breaks_down_the_next_best_is_measured():
 
 def _site(monkeypatch, cc, shared_bytes, arch=None):
     gpu = Device("Card", cc, 100, 2**25, shared_bytes, 2**34, 1, 1, 1000, "", "")
-    monkeypatch.setattr(device, "find_device", lambda: gpu)
+    monkeypatch.setattr(device, "find_device", lambda index: gpu)
     notices = []
     site = locate(Settings("profile", TARGETS.get(arch)), notices.append)
     return site.cards[0].target.name, site.arch, len(notices)
@@ -114,5 +115,5 @@ def test_a_card_gets_the_rules_of_the_nearest_target_and_its_own_code(monkeypatc
 
 def test_a_build_covers_this_card_and_each_other_known_card_once(monkeypatch):
     gpu = Device("NVIDIA H200", 90, 132, 60 * 2**20, 232_448, 2**37, 1, 1, 4814, "", "")
-    monkeypatch.setattr(device, "find_device", lambda: gpu)
+    monkeypatch.setattr(device, "find_device", lambda index: gpu)
     assert [card.name for card in locate(Settings("build"), print).cards] == ["NVIDIA H200", "H100"]

@@ -9,8 +9,9 @@ keeps the ring of stages full, running ahead into the next tile while the last o
   that one's epilogue hides under another's mainloop.
 
 A unit that covers only part of k leaves partial sums. Once a block has no more to multiply, it
-waits for the other parts of those tiles and finishes an equal share of each. The grid is no larger
-than the GPU holds at once, and no block waits before it has left all its own sums.
+waits for the other parts of those tiles and finishes an equal share of each. No block waits before
+it has left all its own sums. Such a grid is launched cooperatively, so that it starts only once the
+GPU has room for all of it: else two of them, on two streams, could each hold half for good.
 """
 
 from typing import Any
@@ -21,8 +22,9 @@ from cutlass.cute.nvgpu import cpasync
 
 from ...kernels import memory, record
 from ...kernels.tiles import Fixed
+from ...swizzle import SWIZZLE_ALIGN
 from .. import hopper_plan, schedule
-from ..hopper_plan import BARRIER_BYTES, REGISTERS, SWIZZLE_ALIGN
+from ..hopper_plan import BARRIER_BYTES, REGISTERS
 from ..kernel import GemmArguments, GemmKernel
 from ..schedule import Unit, Work
 from . import split_k
@@ -55,6 +57,7 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
         stream=stream,
         min_blocks_per_mp=1,
         use_pdl=kernel.pdl,
+        cooperative=kernel.waits,
     )
     if cutlass.const_expr(kernel.split == "parallel"):
         split_k.launch_reduction(kernel, out, work, stream)
@@ -179,7 +182,7 @@ class _Consumer(Fixed):
                 at, waiting = self._work_on(unit, index, count, at, waiting)
             else:
                 at = self.mma.ring.skip(at, unit.k_count)
-        if cutlass.const_expr(self.kernel.split in ("serial", "stream")):
+        if cutlass.const_expr(self.kernel.waits):
             self._add_up(count)
         self.epilogue.await_reads(0)
 

@@ -15,7 +15,16 @@ from cutlass import Int32, cute
 
 from ...arith import round_up
 from ...kernels import memory, record
-from ...kernels.tiles import Coord, Fixed, GlobalTile, Partition, SharedTile, along, fetch
+from ...kernels.tiles import (
+    Coord,
+    Fixed,
+    GlobalTile,
+    Partition,
+    SharedTile,
+    along,
+    fetch,
+    fetch_instruction,
+)
 from ...swizzle import BANK_ROW_BYTES
 from .. import schedule
 from ..kernel import GemmArguments, GemmKernel
@@ -86,9 +95,8 @@ class _Copier(Fixed):
         self.access = Partition.dealt(
             plan.shape, inner, self.size // tile.size, threads(kernel), most
         )
-        self.access.note(
-            f"copy {'AB'[side]}", "cp.async" if self.size >= 4 else "ld.global", self.size, tile
-        )
+        name = "AB"[side]
+        self.access.note(f"copy {name}", fetch_instruction(self.size), self.size, tile, name)
         self.origin = self.access.origin(thread)
         rows = kernel.tile[side]
         panel = GlobalTile.of(matrix, (where[side] * rows, 0), where.batch, (rows, matrix.shape[1]))
@@ -122,7 +130,8 @@ class _Pipeline(Fixed):
         tiles, self.copiers = [], []
         for side, start in enumerate((base, base + _stage_bytes(kernel, 0))):
             layout, swizzle = _stage_layout(kernel, side), stage(kernel, side).swizzle
-            tiles.append(SharedTile(start, layout, swizzle, kernel.operands.a.dtype.size))
+            tile = SharedTile(start, layout, swizzle, kernel.operands.a.dtype.size)
+            tiles.append(tile.noted(f"s{'AB'[side]}"))
             self.copiers.append(_Copier(kernel, side, inputs[side], where, tiles[side], thread))
         self.mma = (ThreadFma if kernel.is_simt else WarpMma)(kernel, tiles, thread)
 

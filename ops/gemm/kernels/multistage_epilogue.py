@@ -8,8 +8,7 @@ from cutlass import cute
 
 from ...kernels import memory
 from ...kernels.convert import pack, unpack
-from ...kernels.tiles import Fixed, Partition, SharedTile, along, plus
-from ...swizzle import Swizzle
+from ...kernels.tiles import Fixed, Mode, Partition, SharedTile, along, plus
 from ..kernel import GemmKernel
 from ..multistage_plan import exchange, threads
 from .output import OutputTile
@@ -38,13 +37,14 @@ class Exchange(Fixed):
         self.kernel, self.tile, self.slots, self.thread = kernel, tile, slots, thread
         self.dtype, self.inner = kernel.operands.partial_type, kernel.operands.d.inner
         self.lines = exchange(kernel).lines
-        self.buffer = SharedTile(base, exchange_layout(kernel), Swizzle(), self.dtype.size)
-        wanted = RUN if slots else min(8, 16 // kernel.operands.d.dtype.size)
-        self.vector = math.gcd(wanted, kernel.tile[self.inner])
+        swizzle = exchange(kernel).swizzle
+        self.buffer = SharedTile(base, exchange_layout(kernel), swizzle, self.dtype.size)
+        self.buffer.noted("sums")
+        self.vector = math.gcd(RUN if slots else exchange(kernel).vector, kernel.tile[self.inner])
 
     def deliver(self, partition: Partition, runs: tuple[int, int], values: list[Any]) -> None:
         kernel, inner, run = self.kernel, self.inner, runs[self.inner]
-        partition.note("sums", "registers", self.dtype.size)
+        self._note(partition, run)
         held = dict(zip(partition.steps, values, strict=True))
         k_group = self.thread // (32 * kernel.warps[0] * kernel.warps[1])
         mine = self.buffer.shifted(k_group * exchange_bytes(kernel)).at(
@@ -62,6 +62,16 @@ class Exchange(Fixed):
             cute.arch.sync_threads()
             self._drain(first)
 
+    def _note(self, writes: Partition, run: int) -> None:
+        size, length = self.dtype.size, self.kernel.tile[self.inner]
+        writes.note("write sums", "st.shared", min(memory.WIDEST, run * size), self.buffer)
+        lanes = [Mode(length // self.vector, self.inner, self.vector)]
+        lanes.append(Mode(self.lines, 1 - self.inner, 1))
+        reads = Partition(along(self.inner, length, self.lines), lanes, [])
+        reads.note("read sums", "ld.shared", min(memory.WIDEST, self.vector * size), self.buffer)
+        if not self.slots:
+            self.tile.note_d(reads, self.vector)
+
     @cute.jit
     def _drain(self, first: cutlass.Constexpr) -> None:
         vectors = self.lines * self.kernel.tile[self.inner] // self.vector
@@ -74,12 +84,13 @@ class Exchange(Fixed):
             cutlass.Int32(number % per_line) * self.vector,
             cutlass.Int32(number // per_line),
         )
-        address = self.buffer.at(along(self.inner, start, line)).address()
+        size, mine = self.dtype.size, self.buffer.at(along(self.inner, start, line))
+        part = min(self.vector, memory.WIDEST // size)
+        addresses = [mine.address(along(self.inner, i, 0)) for i in range(0, self.vector, part)]
+        offsets = [group * exchange_bytes(self.kernel) for group in range(self.kernel.warps[2])]
         groups = [
-            memory.load(
-                address + group * exchange_bytes(self.kernel), self.vector * self.dtype.size
-            )
-            for group in range(self.kernel.warps[2])
+            [word for at in addresses for word in memory.load(at + offset, part * size)]
+            for offset in offsets
         ]
         columns = zip(*(unpack(words, self.dtype, self.vector) for words in groups), strict=True)
         sums = [sum(column[1:], column[0]) for column in columns]

@@ -49,7 +49,8 @@ def tensor(kernel: GemmKernel, args: GemmArguments, name: str) -> Any:
         pitch,
         stride,
     )
-    record.note_layout(f"m{name.upper()}", matrix.layout)
+    tile = {"a": kernel.tile[::2], "b": kernel.tile[1:]}.get(name, kernel.tile[:2])
+    record.note_matrix(name.upper(), matrix, tile)
     return matrix
 
 

@@ -8,7 +8,7 @@ from cutlass import cute
 
 from ...kernels import memory
 from ...kernels.convert import NUMERIC, pack, unpack
-from ...kernels.tiles import Coord, Fixed, GlobalTile, along, plus
+from ...kernels.tiles import Coord, Fixed, GlobalTile, Partition, along, plus
 from ..kernel import GemmKernel, Operand
 from .operands import Output, Place
 
@@ -46,6 +46,18 @@ class OutputTile(Fixed):
         if operand.inner != axis:
             return 1
         return math.gcd(count, operand.align // operand.dtype.size, self.kernel.tile[axis])
+
+    def note_c(self, access: Partition, axis: int, count: int) -> None:
+        """Record how threads that hold these runs read C, if they do."""
+        if c := self.kernel.operands.c:
+            size = self._vector(c, axis, count) * c.dtype.size
+            access.note("read C", "ld.global", size, operand="C")
+
+    def note_d(self, access: Partition, count: int) -> None:
+        d = self.kernel.operands.d
+        self.note_c(access, d.inner, count)
+        size = self._vector(d, d.inner, count) * d.dtype.size
+        access.note("store D", "st.global", size, operand="D")
 
     def read_c(self, step: Coord, axis: int, count: int) -> list[Any]:
         """A run of C, or nothing if C is not read."""

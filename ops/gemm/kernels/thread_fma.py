@@ -4,7 +4,7 @@ from typing import Any
 
 from cutlass import cute
 
-from ...kernels import memory
+from ...kernels import memory, record
 from ...kernels.convert import NUMERIC, unpack
 from ...kernels.tiles import Fixed, Mode, Partition, SharedTile, plus
 from ..kernel import GemmKernel
@@ -63,6 +63,7 @@ class ThreadFma(Fixed):
                 )
             ],
         )
+        record.note_fragment("C", self.partition.shape, *self.partition.layout())
 
     def zeros(self) -> list[Any]:
         return [NUMERIC[self.operands.accum](0) for _ in self.partition.steps]

@@ -11,10 +11,12 @@ import cutlass
 from cutlass import Int16, Int32, cute
 from cutlass.cute.nvgpu import cpasync
 
-from ...arith import log2, round_up
-from ...kernels import memory, record
+from ...arith import round_up
+from ...kernels import record
 from ...kernels.tiles import Fixed, along
-from ..hopper_plan import SWIZZLE_ALIGN, atom_bytes
+from ...kernels.tma import barrier_pointer, hardware_swizzle, shared_pointer, wait
+from ...swizzle import SWIZZLE_ALIGN
+from ..hopper_plan import atom_bytes
 from ..kernel import GemmKernel
 from ..support import WGMMA_M
 from .operands import INTEGERS, Place
@@ -23,18 +25,6 @@ from .operands import INTEGERS, Place
 class Position(NamedTuple):
     stage: Any
     phase: Any
-
-
-def hardware_swizzle(row_bytes: int) -> Any:
-    """The swizzle, on byte addresses, that TMA and wgmma have for rows of this length."""
-    return cute.make_swizzle(log2(row_bytes // 16) if row_bytes in (32, 64, 128) else 0, 4, 3)
-
-
-def shared_pointer(element: Any, address: Any, swizzle: Any) -> Any:
-    pointer = cute.make_ptr(
-        element, address, cutlass.AddressSpace.smem, assumed_align=SWIZZLE_ALIGN
-    )
-    return cute.recast_ptr(pointer, swizzle, element)
 
 
 def stage_layout(kernel: GemmKernel, side: int, rows: int | None = None) -> Any:
@@ -72,7 +62,8 @@ def make_load(kernel: GemmKernel, side: int, matrix: Any) -> Any:
         else cpasync.CopyBulkTensorTileG2SOp()
     )
     swizzle, stages = stage_swizzle(kernel, side), stage_layout(kernel, side)
-    record.note_layout(f"s{'AB'[side]}", cute.make_composed_layout(swizzle, 0, stages))
+    record.note_shared(f"s{'AB'[side]}", stages, swizzle)
+    record.note_hardware(f"copy {'AB'[side]}", "TMA multicast" if sharers > 1 else "TMA")
     # Slicing a swizzled layout aborts the compiler where the stage stride is no power of two.
     one_stage = cute.make_composed_layout(swizzle, 0, cute.select(stages, mode=[0, 1]))
     return cpasync.make_tiled_tma_atom(
@@ -80,20 +71,11 @@ def make_load(kernel: GemmKernel, side: int, matrix: Any) -> Any:
     )
 
 
-def _wait(barrier: Any, phase: Any) -> None:
-    """The DSL's wait sleeps between tries, which costs small tiles up to 14% (H200)."""
-    attempt = "mbarrier.try_wait.parity.shared::cta.b64 p, [{$r0}], {$r1};"
-    code = f"{{ .reg .pred p; again: {attempt} @!p bra again; }}"
-    memory.emit(code, [], [Int32(barrier.toint()), Int32(phase)])
-
-
 class Ring(Fixed):
     def __init__(self, kernel: GemmKernel, base: Any, barriers: Any) -> None:
         self.kernel = kernel
         self.addresses = (base, base + ring_offsets(kernel)[0])
-        self.full = cute.make_ptr(
-            cutlass.Int64, barriers, cutlass.AddressSpace.smem, assumed_align=8
-        )
+        self.full = barrier_pointer(barriers)
         self.empty = self.full + kernel.stages
 
     def tensor(self, side: int, element: Any, rows: int | None = None) -> Any:
@@ -118,10 +100,10 @@ class Ring(Fixed):
         return Position(Int32(ahead % stages), at.phase ^ (Int32(ahead // stages) & 1))
 
     def await_full(self, at: Position) -> None:
-        _wait(self.full + at.stage, at.phase)
+        wait(self.full + at.stage, at.phase)
 
     def await_empty(self, at: Position) -> None:
-        _wait(self.empty + at.stage, at.phase ^ 1)  # passes on the first lap
+        wait(self.empty + at.stage, at.phase ^ 1)  # passes on the first lap
 
     @cute.jit
     def release(self, stage: Any, where: Any) -> None:
@@ -152,6 +134,7 @@ class Loader(Fixed):
             tiled = cute.local_tile(
                 load.tma_tensor, (kernel.tile[side], kernel.tile[2]), (None, None, None)
             )
+            record.note_layout(f"g{'AB'[side]}", tiled.layout)
             target, source = cpasync.tma_partition(
                 load.atom,
                 share if sharers > 1 else 0,
@@ -159,6 +142,7 @@ class Loader(Fixed):
                 cute.group_modes(shared, 0, 2),
                 cute.group_modes(tiled, 0, 2),
             )
+            record.note_layout(f"t{'AB'[side]}s{'AB'[side]}", target.layout)
             options = {"mcast_mask": Int16(masks[side])} if sharers > 1 else {}
             self.copies.append((load.atom, source, target, options))
 

@@ -11,7 +11,7 @@ from typing import Any
 from cutlass import Float32, Float64, Int32, Int64
 
 from ...dtypes import F16, F32, F64
-from ...kernels import memory
+from ...kernels import memory, record
 from ...kernels.convert import pack, ptx_name, unpack, wide
 from ...kernels.tiles import Fixed, Mode, Partition, SharedTile, plus
 from ..kernel import GemmKernel
@@ -40,6 +40,11 @@ class _Fragments(Fixed):
             Mode(kernel.tile[side] // span(kernel, side), 0, span(kernel, side)),
         ]
         warps = warp_modes(kernel, (kernel.inst[0], kernel.inst[1]), side)
+        core = [Mode(4, 1, per_register), Mode(8, 0, 1)]
+        held = Partition(
+            (kernel.inst[side], kernel.inst[2]), core, [Mode(per_register, 1, 1), *matrices[:2]]
+        )
+        record.note_fragment("AB"[side], held.shape, *held.layout())
         whole_rows = plan.swizzle.run(16 // size) * size == 16
         self.transposed = plan.inner == 0
         self.matrices = 0
@@ -51,7 +56,7 @@ class _Fragments(Fixed):
         else:
             run = 1 if self.transposed else plan.swizzle.run(per_register)
             self.size = run * size
-            lanes = [Mode(4, 1, per_register), Mode(8, 0, 1)]
+            lanes = core
             matrices = [Mode(per_register // run, 1, run), *matrices]
         self.access = Partition(plan.shape, [*lanes, *warps], matrices)
         instruction = "ldmatrix" if self.matrices else "ld.shared"
@@ -95,6 +100,7 @@ class WarpMma(Fixed):
                 *(Mode(self.repeats[side], side, span(kernel, side)) for side in (0, 1)),
             ],
         )
+        record.note_fragment("C", self.partition.shape, *self.partition.layout())
         self.register = Int64 if self.accum == F64 else Int32
 
     def zeros(self) -> list[Any]:

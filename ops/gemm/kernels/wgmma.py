@@ -62,7 +62,9 @@ class Multiplier(Fixed):
             for j in range(counts[1])
         }
         self.short = cute.make_rmem_tensor(shape, element) if kernel.promotes else None
-        record.note_layout("wgmma C", mma.tv_layout_C_tiled)
+        record.note_mma(mma)
+        for name in "AB":
+            record.note_hardware(f"read s{name}", "wgmma")
 
     def block(self, slab: int, column: int) -> list[Any]:
         """A thread's sums in the 64 x 8 block at `column`: two in a row, two 8 rows down."""

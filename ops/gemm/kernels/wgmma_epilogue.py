@@ -16,14 +16,14 @@ from ...arith import ceil_div, round_up
 from ...kernels import memory, record
 from ...kernels.convert import pack
 from ...kernels.tiles import Coord, Fixed, Mode, Partition, SharedTile, along, plus
-from ...swizzle import Swizzle, conflict_free
-from ..hopper_plan import SWIZZLE_ALIGN, group_tile, staging, stores_tiles
+from ...kernels.tma import element_swizzle, hardware_swizzle, shared_pointer
+from ...swizzle import SWIZZLE_ALIGN
+from ..hopper_plan import group_tile, staging, stores_tiles
 from ..kernel import GemmKernel
 from ..support import WGMMA_M
 from .operands import Output, Place
 from .output import OutputTile, scaled
 from .split_k import Slots
-from .tma_ring import hardware_swizzle, shared_pointer
 from .wgmma import Multiplier
 
 GROUP = 128  # threads in a warpgroup
@@ -92,7 +92,6 @@ def make_stores(kernel: GemmKernel, d: Any) -> tuple[Any, ...]:
     for width in _widths(kernel):
         layout, row_bytes = _piece_layout(kernel, width)
         swizzled = cute.make_composed_layout(hardware_swizzle(row_bytes), 0, layout)
-        record.note_layout(f"sD, {width} wide", swizzled)
         shape = (staging(kernel).rows, width)
         stores.append(
             cpasync.make_tiled_tma_atom(cpasync.CopyBulkTensorTileS2GOp(), d, swizzled, shape)
@@ -142,6 +141,7 @@ class Epilogue(Fixed):
 
     def store(self, mma: Multiplier, place: Place) -> None:
         mine = OutputTile.of(self.kernel, self.out, place).at(self.corner).at(self.origin)
+        mine.note_c(Partition((WGMMA_M, 8), _FRAGMENT, [Mode(2, 0, 8)]), 1, 2)
         c = self._read_c(mine, self.pieces[0])
         if self.prescales:
             self._prescale(mma)
@@ -216,9 +216,9 @@ class Epilogue(Fixed):
     def _buffer(self, index: int, width: int) -> SharedTile:
         layout, row_bytes = _piece_layout(self.kernel, width)
         size = self.kernel.operands.d.dtype.size
-        swizzle = conflict_free(row_bytes, 16, size) if row_bytes in (32, 64, 128) else Swizzle()
+        record.note_shared(f"sD, {width} wide", layout, hardware_swizzle(row_bytes))
         base = self.base + index % self.plan.buffers * _buffer_bytes(self.kernel)
-        return SharedTile(base, layout, swizzle, size)
+        return SharedTile(base, layout, element_swizzle(row_bytes, size), size)
 
     def _stage(self, words: memory.Words, buffer: SharedTile, width: int) -> None:
         d, rows = self.kernel.operands.d, self.plan.rows
@@ -232,7 +232,7 @@ class Epilogue(Fixed):
             return
         run = 1 + d.inner
         steps = [Mode(2 // run, 1, 1), Mode(2, 0, 8), Mode(width // 8, 1, 8)]
-        access = Partition((WGMMA_M, width), _FRAGMENT, steps)
+        access = Partition((rows, width), _FRAGMENT, steps)
         access.note(f"write sD, {width} wide", "st.shared", run * d.dtype.size, buffer)
         mine, each = buffer.at(self.origin), len(words) // len(access.steps)
         for i, step in enumerate(access.steps):
@@ -259,6 +259,7 @@ class Epilogue(Fixed):
             cute.group_modes(cute.make_tensor(pointer, buffer.layout), 0, 2),
             cute.group_modes(target, 0, 2),
         )
+        record.note_hardware(f"store D, {piece.width} wide", "TMA")
         cute.copy(store.atom, source, target)
         cute.arch.cp_async_bulk_commit_group()
 
@@ -268,7 +269,7 @@ class Epilogue(Fixed):
         # Rows of two 128-byte halves are dealt half by half, so that no step carries between them.
         most = _piece_layout(self.kernel, piece.width)[1] // size
         access = Partition.dealt(shape, d.inner, size // d.dtype.size, GROUP, most)
-        access.note(f"read sD, {piece.width} wide", "ld.shared", size, buffer)
+        access.note(f"store D, {piece.width} wide", "ld.shared, st.global", size, buffer, "D")
         origin = access.origin(self.thread)
         source = buffer.at(origin)
         target = tile.d.at((piece.slab * WGMMA_M, piece.column)).within(shape).at(origin)

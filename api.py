@@ -1,0 +1,117 @@
+"""The Python API: sweeps as DataFrames, and their rows as callables on torch tensors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import pandas as pd
+
+from .cli import drop_in
+from .cli.commands import OperationCommand
+from .cli.main import OPERATIONS, tidy
+from .cli.progress import notice
+from .cli.run import sweep
+from .cli.values import BadValue, lookup
+from .cli.winners import read_winners
+from .ops.dtypes import DTYPES
+from .ops.errors import Refusal, TooLarge
+from .reports.rows import Row, text
+
+if TYPE_CHECKING:
+    from .callables import Gemm, Transpose
+
+_TORCH_TYPES = {f"torch.{x.torch_name}": x.name for x in DTYPES.values() if x.name != "tf32"}
+
+
+def profile(operation: str = "gemm", /, **flags: Any) -> pd.DataFrame:
+    """Run `tileprof <operation>`, and return its rows under the CSV's columns.
+
+    Keywords are the command's flags. Lists and ranges sweep, and None leaves a flag out:
+
+        tileprof.profile("gemm", m=[16, 128], n=4096, k=4096, A="bf16:row")
+
+    Raises Refusal for bad flags, and MachineError where the command would exit with 3. A kernel at
+    fault raises nothing: see the `Disposition` column.
+    """
+    try:
+        described = lookup(operation, OPERATIONS, f"operation {operation}")
+        words = [f"--{name}={_flag_text(x)}" for name, x in flags.items() if x is not None]
+        options = OperationCommand(described).make_context(operation, tidy(words)).params
+    except click.UsageError as error:
+        raise Refusal(error.format_message()) from None
+    except BadValue as error:
+        raise Refusal(str(error)) from None
+    if options["format"]:
+        raise Refusal("format is for the command's stdout; use the DataFrame's own methods")
+    drop_in.translate(options, described.name, False, notice)
+    collected = _Rows()
+    try:
+        sweep(described, options, [collected], notice)
+    except TooLarge as error:
+        if not collected.cells:
+            raise
+        notice(f"Warning: {error}")
+    return pd.DataFrame(collected.cells, columns=described.columns.header(collected.labels))
+
+
+def tune(operation: str = "gemm", /, **flags: Any) -> pd.DataFrame:
+    """`profile` with `--tune`: each problem's candidates, the fastest first."""
+    return profile(operation, **{**flags, "tune": True})
+
+
+def load(
+    source: pd.DataFrame | pd.Series | Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Gemm | Transpose:
+    """A callable that runs the kernels of a row, a DataFrame, a results file or a row's `Command`.
+
+    Of several rows for one problem it keeps the fastest. Kernels come from the cache, and are built
+    at the first call that needs them if they are not there.
+    """
+    from .callables import CALLABLES
+
+    if isinstance(source, pd.DataFrame):
+        rows: Any = [_texts(row) for row in source.to_dict("records")]
+    elif isinstance(source, pd.Series | Mapping):
+        rows = [_texts(dict(source))]
+    elif isinstance(source, str) and source.split()[:1] == ["tileprof"]:
+        rows = source
+    elif isinstance(source, str | os.PathLike):
+        rows = Path(source)
+    else:
+        raise Refusal(f"give a row, a DataFrame, a file or a Command, not {type(source).__name__}")
+    operation, winners = read_winners(rows, OPERATIONS)
+    return CALLABLES[operation](winners, Path(cache_dir) if cache_dir else None)
+
+
+class _Rows:
+    def __init__(self) -> None:
+        self.cells: list[Mapping[str, object]] = []
+        self.labels: list[str] = []
+
+    def write(self, row: Row) -> None:
+        self.cells.append(row.cells)
+        self.labels = list(row.result.labels)
+
+    def close(self) -> None:
+        pass
+
+
+def _flag_text(value: Any) -> str:
+    if isinstance(value, range) and value:
+        return f"{value[0]}:{value[-1]}:{value.step}"
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}:{each}" for name, each in value.items())
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(map(_flag_text, value))
+    plain = text(value.item() if hasattr(value, "item") else value)
+    return _TORCH_TYPES.get(plain, plain)
+
+
+def _texts(row: Mapping[Any, Any]) -> dict[str, str]:
+    return {str(name): "" if pd.isna(x) else _flag_text(x) for name, x in row.items()}

@@ -1,0 +1,115 @@
+"""Where a run's rows go: stdout and the files that its flags name."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..ops.errors import Refusal
+from ..ops.protocol import Kernel
+from ..profiles.artifact import Artifact
+from ..reports.rows import Row
+from ..reports.writers import CsvFile, CsvWriter, JsonWriter, Order, Sorted, Writer
+from .earlier import Earlier
+from .operation import Operation
+from .problems import Space
+from .run_options import Options
+
+_INPUTS = ("problems", "testlist_file", "kernels_file")
+_OUTPUTS = ("output", "plot", "junit_output")
+
+
+class _Stdout:
+    """Looked up at each write, since a progress bar stands in for it while it shows."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stdout, name)
+
+
+class Outputs:
+    """Every path is checked here, before anything runs."""
+
+    def __init__(
+        self, operation: Operation, space: Space, options: Options, notice: Callable[[str], None]
+    ) -> None:
+        self._operation, self._space, self._options = operation, space, options
+        self._header, self._order = operation.columns.header(space.labels), _order(options)
+        _keep_apart(options)
+        path, continues = options["output"], options["append"] or options["resume"]
+        if options["append"] and not path:
+            notice("--append changes nothing: there is no --output.")
+        self.earlier = None
+        if path and continues and path.is_file() and path.stat().st_size:
+            self.earlier = Earlier(operation, path, space.labels, notice)
+        self.files = self._files(notice)
+
+    def _files(self, notice: Callable[[str], None]) -> list[Writer]:
+        options, writers = self._options, list[Writer]()
+        if options["output"]:
+            upgrade = self.earlier.upgrade if self.earlier else None
+            writers.append(CsvFile(options["output"], self._header, self._order, upgrade))
+        if options["junit_output"]:
+            from ..reports.junit import JunitFile
+
+            writers.append(JunitFile(options["junit_output"], self._operation.name))
+        if options["plot"]:
+            from ..reports.sweep_plot import SweepPlot
+
+            writers.append(SweepPlot(options["plot"], dict(self._space.swept), notice))
+        return writers
+
+    def emitter(
+        self, artifact: Callable[[Kernel], Artifact], notice: Callable[[str], None]
+    ) -> list[Writer]:
+        if not self._options["emit"]:
+            return []
+        from ..reports.emit import Emitter
+
+        o = self._options
+        return [Emitter(o["emit"], artifact, bool(o["tune"]), o["cache_dir"], notice)]
+
+    def stdout(self) -> list[Writer]:
+        form, stream = self._options["format"] or "table", _Stdout()
+        writer: Writer
+        if self._options["verbose"] is False:
+            return []
+        if form == "blocks":
+            from ..reports.blocks import BlockWriter
+
+            flags = [
+                name
+                for name in self._header[len(self._space.labels) :]
+                if name in self._operation.flags
+            ]
+            return [BlockWriter(stream, self._header, flags, self._order, self._options["output"])]
+        if form == "table":
+            from ..reports.table import TableWriter, stdout_console
+
+            writer = TableWriter(stdout_console(), self._operation.legend)
+        else:
+            writer = (CsvWriter if form == "csv" else JsonWriter)(stream, self._header)
+        return [Sorted(writer, self._order) if self._order else writer]
+
+
+def _order(options: Options) -> Order | None:
+    def rate(row: Row) -> float:
+        return -float(row.texts.get("GFLOPs") or 0) or -float(row.texts.get("GB/s") or 0)
+
+    if options["sort_results_flops_per_byte"]:
+        return lambda row: float(row.texts.get("Flops/Byte") or 0)
+    return rate if options["sort_results_flops_per_sec"] else None
+
+
+def _keep_apart(options: Options) -> None:
+    seen: dict[Path, str] = {}
+    for name in (*_INPUTS, *_OUTPUTS):
+        if path := options[name]:
+            same = (
+                x
+                for other, x in seen.items()
+                if path.exists() and other.exists() and path.samefile(other)
+            )
+            other = seen.get(path.resolve()) or next(same, None)
+            if other and name in _OUTPUTS:
+                raise Refusal(f"--{name}={path} would overwrite --{other}; name another file")
+            seen[path.resolve()] = name

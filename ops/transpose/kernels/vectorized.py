@@ -1,0 +1,74 @@
+"""The vectorized transpose: 16-byte cp.async in, `patches` of a swizzled tile, 16-byte stores."""
+
+from typing import Any
+
+import cutlass
+from cutlass import cute
+from cutlass.memory import get_smem_capacity_in_bytes
+
+from ...arith import log2
+from ...kernels import memory
+from ...kernels.tiles import GlobalTile, Partition, SharedTile
+from ...swizzle import BANK_ROW_BYTES, Swizzle
+from ..kernel import PREFETCHED_ROWS, VECTOR_BYTES, TransposeArguments, TransposeKernel
+from . import grid
+from .patches import patches, vectors
+
+# Measured on an H200, where memory serves few long runs better than many short ones.
+_DOWN = 16  # lanes that store neighbouring vectors: 1% faster than 8
+_RESIDENT, _LEAST_SHARED = 3, 98 * 1024  # blocks on an SM: 2% faster than 6, and 1 is 17% slower
+
+
+@cute.jit
+def launch(kernel: cutlass.Constexpr, args: TransposeArguments, stream: Any) -> None:
+    both, share = grid.matrices(kernel, args), _carveout(kernel)
+    grid.launch(_transpose, kernel, args, both, stream, preferred_smem_carveout=share)
+
+
+def _carveout(kernel: TransposeKernel) -> int:
+    """The percentage of an SM's shared memory to use, which limits the blocks on it."""
+    wanted = max(_LEAST_SHARED, _RESIDENT * kernel.shared_bytes)
+    return min(100, 100 * wanted // get_smem_capacity_in_bytes())
+
+
+@cute.kernel
+def _transpose(kernel: cutlass.Constexpr, both: grid.Matrices, counts: Any) -> None:
+    thread, _, _ = cute.arch.thread_idx()
+    source, target = grid.own_tiles(kernel, both, counts)
+    shared = _shared_tile(kernel)
+    _load(kernel, source, shared, thread, both.source.shape[0] <= PREFETCHED_ROWS)
+    memory.await_copies()
+    _store(kernel, shared, target, thread)
+
+
+def _shared_tile(kernel: TransposeKernel) -> SharedTile:
+    """Lanes that store neighbouring vectors read one column, so their rows change banks."""
+    shift = log2(kernel.tile[1])
+    swizzle = Swizzle(min(log2(BANK_ROW_BYTES // VECTOR_BYTES), shift), log2(kernel.vector), shift)
+    layout = cute.make_layout(kernel.tile, stride=(kernel.pitch, 1))
+    return SharedTile(memory.shared_base(BANK_ROW_BYTES), layout, swizzle, kernel.size).noted("s1")
+
+
+def _load(
+    kernel: TransposeKernel, source: GlobalTile, shared: SharedTile, thread: Any, short: Any
+) -> None:
+    access = Partition.dealt(kernel.tile, 1, kernel.vector, kernel.threads.total)
+    access.note("load", "cp.async", VECTOR_BYTES, shared, "In")
+    origin = access.origin(thread)
+    source, shared = source.at(origin), shared.at(origin)
+    # Rows of one cache line have L2 fetch the next line too.
+    prefetches = {128: ~short, 256: short} if kernel.tile[1] * kernel.size == 128 else {128: True}
+    for step in access.steps:
+        for prefetch, applies in prefetches.items():
+            where = source.holds(step) & applies
+            ends = (shared.address(step), source.address(step))
+            memory.copy_async(*ends, VECTOR_BYTES, where, prefetch=prefetch)
+
+
+def _store(kernel: TransposeKernel, shared: SharedTile, target: GlobalTile, thread: Any) -> None:
+    access = patches(kernel, _DOWN)
+    origin = access.origin(thread)
+    target = target.at(origin)
+    for step, vector, _ in vectors(kernel, access, shared, origin):
+        memory.store(target.address(step), vector, VECTOR_BYTES, target.holds(step))
+    access.note("store", "st.global", VECTOR_BYTES, operand="Out")

@@ -1,0 +1,50 @@
+"""Rows as JUnit test cases, for a CI system to show."""
+
+import re
+import tempfile
+from collections import Counter
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from .rows import Row
+from .writers import check_writable, replace_file, writing
+
+_ELEMENTS = {
+    "incorrect": "failure",
+    "failed": "error",
+    "not_supported": "skipped",
+    "not_run": "skipped",
+}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
+
+
+class JunitFile:
+    def __init__(self, path: Path, suite: str) -> None:
+        check_writable("junit_output", path)
+        self._path, self._suite, self._counts = path, suite, Counter[str]()
+        self._cases = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def write(self, row: Row) -> None:
+        t, result = row.texts, row.result
+        size = result.problem.size_label if result.problem else ""
+        name = " ".join(filter(None, [t["Problem"], *result.labels.values(), size, t["Operation"]]))
+        case = Element("testcase", classname=self._suite, name=name, status=t["Disposition"])
+        case.set("time", f"{float(t.get('Runtime') or 0) / 1000:.9f}")
+        if kind := _ELEMENTS.get(t["Disposition"], ""):
+            SubElement(case, kind, message=t["Reason"])
+        SubElement(case, "system-out").text = t["Command"]
+        self._counts[kind] += 1
+        with writing("junit_output", self._path):
+            self._cases.write(_NOT_XML.sub("?", f"  {tostring(case, 'unicode')}\n").encode())
+
+    def close(self) -> None:
+        counts = self._counts
+        head = (
+            f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuite name="{self._suite}" '
+            f'tests="{counts.total()}" failures="{counts["failure"]}" errors="{counts["error"]}" '
+            f'skipped="{counts["skipped"]}">\n'
+        )
+        with writing("junit_output", self._path), self._cases:
+            self._cases.seek(0)
+            if counts:
+                replace_file(self._path, head.encode() + self._cases.read() + b"</testsuite>\n")
