@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..ops.errors import Refusal
-from ..ops.protocol import Cells, Problem
+from ..ops.protocol import Problem
 from ..profiles.points import Point
 from ..profiles.result import FAULTS
 from ..reports.rows import TAIL, text
 from ..reports.writers import as_text, from_text, replace_file
 from .operation import Operation
+from .patterns import Flags
 from .problems_file import flag_texts, label_name, leading_labels
 from .sheet import Sheet, column_key, parse_sheet, plain_number, read_text
 
@@ -112,7 +113,7 @@ class Finished:
         except (Refusal, ValueError):
             return None
 
-    def __call__(self, point: Point, problem: Problem | None, chosen: Cells | None) -> bool:
+    def __call__(self, point: Point, problem: Problem | None, chosen: Flags | None) -> bool:
         rows = self._rows.get((problem, *point.labels.values()), [])
         given = [name for name in self._kernel_flags if name in point.flags]
         if problem is None:

@@ -1,6 +1,7 @@
 """The entry point: the one place where errors become messages and exit codes."""
 
 import errno
+import gc
 import io
 import os
 import signal
@@ -15,6 +16,7 @@ from ..ops.errors import MachineError, Refusal
 from . import drop_in, machine
 from .commands import OperationCommand
 from .compare import compare
+from .explain import explain_group
 from .gemm import GEMM
 from .layout import layout
 from .transpose import TRANSPOSE
@@ -26,6 +28,7 @@ USAGE, MACHINE, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
 @click.group(
     commands=[
         *map(OperationCommand, OPERATIONS.values()),
+        explain_group(OPERATIONS.values()),
         layout,
         compare,
         machine.device,
@@ -106,6 +109,7 @@ def _fail(message: str, code: int) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
+    gc.set_threshold(50_000)  # sweeps make many small objects, and few cycles
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # a job's time limit is a Ctrl-C too
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(execute(sys.argv[1:]))

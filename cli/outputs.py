@@ -76,12 +76,10 @@ class Outputs:
         if form == "blocks":
             from ..reports.blocks import BlockWriter
 
-            flags = [
-                name
-                for name in self._header[len(self._space.labels) :]
-                if name in self._operation.flags
+            reported = [flag.name for flag in self._operation.report_flags]
+            return [
+                BlockWriter(stream, self._header, reported, self._order, self._options["output"])
             ]
-            return [BlockWriter(stream, self._header, flags, self._order, self._options["output"])]
         if form == "table":
             from ..reports.table import TableWriter, stdout_console
 
@@ -93,10 +91,10 @@ class Outputs:
 
 def _order(options: Options) -> Order | None:
     def rate(row: Row) -> float:
-        return -float(row.texts.get("GFLOPs") or 0) or -float(row.texts.get("GB/s") or 0)
+        return -float(row["GFLOPs"] or 0) or -float(row["GB/s"] or 0)
 
     if options["sort_results_flops_per_byte"]:
-        return lambda row: float(row.texts.get("Flops/Byte") or 0)
+        return lambda row: float(row["Flops/Byte"] or 0)
     return rate if options["sort_results_flops_per_sec"] else None
 
 

@@ -14,7 +14,7 @@ from ..reports.rows import text
 Flags = Mapping[str, Any]
 
 
-@dataclass
+@dataclass(eq=False)
 class Pattern:
     text: str
     fixed: dict[str, Any] = field(default_factory=dict)  # a flag may only agree with these
@@ -35,7 +35,7 @@ class Pattern:
 
     def values(self, case: Case) -> Flags:
         """A case's flags, in the form of `fixed`."""
-        return {**case.problem.cells(), **case.cells()}
+        return {**case.problem.cells(), **case.flags(), **case.cells()}
 
     def matches(self, case: Case) -> bool:
         """By tileprof's own name, where the pieces must occur in order; or by the flags."""

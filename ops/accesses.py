@@ -18,6 +18,7 @@ _GLOBAL = ("cp.async", "global")
 class Matrix(NamedTuple):
     """An operand in global memory."""
 
+    shape: tuple[int, int, int]  # with the batches
     strides: Coord  # in elements
     size: int  # of an element
 
@@ -68,24 +69,33 @@ def _spread(items: list[Any], most: int) -> list[Any]:
     return items if len(items) <= most else [*items[: most - 1], items[-1]]
 
 
-def lanes(note: Note, addressing: Addressing) -> Iterator[list[Coord | None]]:
-    """Where each lane starts, for a sample of the requests. Lanes outside the tile are None."""
-    rows, (height, width) = note["rows"], note["tile"]
+def _coordinate(note: Note, index: int) -> Coord | None:
+    """None outside the tile."""
+    column, row = divmod(index, note["rows"])
+    return (row, column) if row < note["tile"][0] and column < note["tile"][1] else None
 
-    def coordinate(index: int) -> Coord | None:
-        column, row = divmod(index, rows)
-        return (row, column) if row < height and column < width else None
 
-    threads = offsets(note["layout"], 0)
-    starts = [value for value in offsets(note["layout"], 1) if coordinate(value)]
-    if "shared" in note:  # the other values ride along in a vector
-        place, vector = _placement(note, addressing), note["bytes"] // note["shared"]["element"]
-        starts = [v for v in starts if place((v % rows, v // rows)) % vector == 0]
+def starts(note: Note, addressing: Addressing) -> list[int]:
+    """The values at which a thread begins an access. The others ride along in its vector."""
+    values = {x: at for x in offsets(note["layout"], 1) if (at := _coordinate(note, x))}
+    if "shared" not in note:
+        return list(values)
+    place, vector = _placement(note, addressing), note["bytes"] // note["shared"]["element"]
+    return [value for value, at in values.items() if place(at) % vector == 0]
+
+
+def _lanes(note: Note, addressing: Addressing) -> Iterator[list[Coord | None]]:
+    """Where each lane starts, for a sample of the requests."""
+    threads, steps = offsets(note["layout"], 0), _spread(starts(note, addressing), _STEPS)
     for first in _spread([*range(0, len(threads), WARP)], _WARPS):
-        for start in _spread(starts, _STEPS):
-            request = [coordinate(thread + start) for thread in threads[first : first + WARP]]
+        for step in steps:
+            request = [_coordinate(note, thread + step) for thread in threads[first : first + WARP]]
             if any(request):
                 yield request
+
+
+def pairs_merge(note: Note) -> bool:
+    return "ld.shared" in note["instruction"]
 
 
 def _requests(
@@ -94,7 +104,7 @@ def _requests(
     skew = addressing.skew or (lambda _, at: (at, at))
     return [
         [address(skew(name, at)[side]) if at else None for at in request]
-        for request in lanes(note, addressing)
+        for request in _lanes(note, addressing)
     ]
 
 
@@ -109,13 +119,15 @@ def shared_requests(name: str, note: Note, addressing: Addressing) -> list[Reque
 def _global_requests(name: str, note: Note, addressing: Addressing) -> list[Request]:
     if not any(word in note["instruction"] for word in _GLOBAL):
         return []
-    matrix = addressing.matrices.get(note["operand"])
-    (down, across), size = matrix or Matrix((0, 1), note["shared"]["element"])  # one run of bytes
+    if matrix := addressing.matrices.get(note["operand"]):
+        _, (down, across), size = matrix
+    else:  # one run of bytes
+        down, across, size = 0, 1, note["shared"]["element"]
     return _requests(name, note, addressing, 1, lambda at: (at[0] * down + at[1] * across) * size)
 
 
 def shared_cost(name: str, note: Note, addressing: Addressing) -> Cost:
-    size, merges = note.get("bytes", 0), "ld.shared" in note["instruction"]
+    size, merges = note.get("bytes", 0), pairs_merge(note)
     counts = [
         [banks.wavefronts(phase, size) for phase in banks.phases(request, size, merges)]
         for request in shared_requests(name, note, addressing)

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DType:
+    """There is one object for each type, in every process."""
+
     name: str
     size: int  # bytes
     torch_name: str
@@ -22,8 +24,8 @@ class DType:
             return 0
         return -self.largest - self.is_integer
 
-    def __hash__(self) -> int:
-        return hash(self.name)
+    def __reduce__(self) -> tuple[object, ...]:
+        return _named, (self.name,)
 
     def __repr__(self) -> str:
         return self.name
@@ -45,3 +47,7 @@ _INTEGERS = [
 ]
 DTYPES = {dtype.name: dtype for dtype in (F16, BF16, TF32, F32, F64, *FP8, *_INTEGERS)}
 S8, S32 = DTYPES["s8"], DTYPES["s32"]
+
+
+def _named(name: str) -> DType:
+    return DTYPES[name]

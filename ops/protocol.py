@@ -7,12 +7,13 @@ checks and the baseline. Everything but the Workload is plain, hashable, picklab
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .accesses import Addressing
 from .dtypes import DType
+from .insight import Insight
 from .targets import Card
 
 if TYPE_CHECKING:
@@ -80,13 +81,15 @@ class Case(Protocol):
     @property
     def label(self) -> str: ...
 
-    def flags(self) -> Cells:
+    def flags(self) -> Mapping[str, object]:
         """The kernel flags that give this case again."""
 
-    def cells(self) -> Cells:
-        """The flags, and the columns that merely describe the kernel."""
+    def cells(self) -> Mapping[str, object]:
+        """The other columns that describe the kernel."""
 
     def addressing(self) -> Addressing: ...
+
+    def insight(self, card: Card) -> Insight: ...
 
     def scratch_bytes(self, resident: int) -> int:
         """Device memory for the kernel's own use; it is zeroed once, before the first launch.

@@ -121,7 +121,7 @@ class Builder:
             record = self._obtain(kernel).record
         except WorkerFailure as failure:
             return Build({}, f"the compiler failed: {failure}")
-        return Build({name: record[name] for name in _RECORDED})
+        return Build({name: record.get(name) for name in _RECORDED})
 
     def _obtain(self, kernel: Kernel) -> Artifact:
         if artifact := self._stored(kernel):

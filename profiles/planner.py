@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from ..ops.errors import MachineError, Refusal, TooLarge
 from ..ops.footprint import footprint
-from ..ops.protocol import Case, Cells, Kernel, Problem, Request
+from ..ops.protocol import Case, Kernel, Problem, Request
 from ..ops.targets import Card
 from .builder import Builder
 from .points import NothingValid, Point
@@ -20,7 +20,7 @@ LOOKAHEAD = 1000  # points that are resolved, and whose kernels build, ahead of 
 MakeRequest = Callable[[Mapping[str, Any]], Request]
 # Whether an earlier run has a point's row. It is asked before a kernel is chosen, with None, and
 # then with the flags of the choice.
-IsDone = Callable[[Point, Problem | None, Cells | None], bool]
+IsDone = Callable[[Point, Problem | None, Mapping[str, object] | None], bool]
 
 
 class Observer(Protocol):
@@ -150,13 +150,15 @@ class Planner:
     def _building_ahead(
         self, first: Plan, ahead: deque[Plan], rest: Iterator[Plan]
     ) -> Iterator[Plan]:
+        """Half the plans are used up, then as many are made: taking turns one by one is slower."""
         for plan in ahead:
             self._submit(plan)
         try:
             for plan in rest:
                 self._submit(plan)
                 ahead.append(plan)
-                yield ahead.popleft()
+                if len(ahead) > LOOKAHEAD:
+                    yield from (ahead.popleft() for _ in range(LOOKAHEAD // 2))
         except MachineError:
             yield from ahead  # what was resolved before it can still run
             raise

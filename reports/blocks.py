@@ -1,5 +1,6 @@
 """What cutlass_profiler prints, for scripts that parse it: a block for each row, then the CSV."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from .rows import Row, flag_words
 from .writers import CsvWriter, Order, Sorted, Writer
 
 _RULE = "=" * 29
-_WRAP = 98
+_LINE = re.compile(r".{98}\S* |.+")
 _STATUS = {
     "success": "Success",
     "not_supported": "Error: not supported",
@@ -30,17 +31,17 @@ class _Spool:
 
 
 class BlockWriter:
-    """`flags` are the columns that make up the Arguments line. `output` is where the CSV went."""
+    """Arguments are the Command's, then the `reported` columns. `output` is where the CSV went."""
 
     def __init__(
         self,
         stream: Any,
         header: Sequence[str],
-        flags: Sequence[str],
+        reported: Sequence[str],
         order: Order | None,
         output: Path | None,
     ) -> None:
-        self._stream, self._flags, self._output, self._spool = stream, flags, output, _Spool()
+        self._stream, self._reported, self._output, self._spool = stream, reported, output, _Spool()
         csv: Writer = CsvWriter(self._spool, header)
         self._csv, self._started = Sorted(csv, order) if order else csv, False
 
@@ -52,18 +53,10 @@ class BlockWriter:
             self._stream.flush()
 
     def _arguments(self, row: Row) -> str:
-        texts = row.texts
-        given = {name: texts[name] for name in self._flags if texts.get(name)}
-        others = {name: x for name, x in row.result.flags.items() if name not in given}
-        lines, line = [], ""
-        for word in flag_words(given | others):
-            line += f"{word} "
-            if len(line) > _WRAP:
-                lines.append(line)
-                line = ""
-        return (
-            "\n       Arguments: " + f" \\\n{' ' * 18}".join(filter(None, [*lines, line])) + "\n\n"
-        )
+        flags = row["Command"].split(" ", 2)[2:]
+        reported = flag_words(self._reported, map(row.cells.get, self._reported))
+        lines = _LINE.findall(" ".join([*flags, reported, ""]).lstrip())
+        return "\n       Arguments: " + f" \\\n{' ' * 18}".join(lines) + "\n\n"
 
     def close(self) -> None:
         with self._spool.file as spool:
@@ -76,35 +69,36 @@ class BlockWriter:
 
 
 def _heading(row: Row) -> str:
-    t, result = row.texts, row.result
-    tags = ",".join(f"{name}:{value}" for name, value in result.labels.items())
-    disposition = t["Disposition"].replace("_", " ").capitalize()
+    result, cells = row.result, row.cells
+    tags = ",".join(map(":".join, result.labels.items()))
+    disposition = result.outcome.disposition.replace("_", " ").capitalize()
     checked = result.outcome.verdict is not None
     return (
-        f"\n\n\n{_RULE}\n  Problem ID: {t['Problem']}\n"
+        f"\n\n\n{_RULE}\n  Problem ID: {result.number}\n"
         + (f"        Tags: {tags}\n" if tags else "")
-        + f"\n        Provider: {t['Provider']}\n   OperationKind: {t['OperationKind']}\n"
-        f"       Operation: {t['Operation']}\n\n"
-        f"          Status: {_STATUS[t['Status']]}\n"
+        + f"\n        Provider: {cells['Provider']}\n   OperationKind: {result.operation}\n"
+        f"       Operation: {cells['Operation'] or ''}\n\n"
+        f"          Status: {_STATUS[row['Status']]}\n"
         f"    Verification: {'ON' if checked else 'OFF'}\n"
         f"     Disposition: {disposition}\n"
-        + (f"          Reason: {t['Reason']}\n" if t["Reason"] else "")
+        + (f"          Reason: {result.outcome.reason}\n" if result.outcome.reason else "")
         + (f"\nreference_device: {disposition}\n" if checked else "\n")
     )
 
 
 def _figures(row: Row) -> str:
-    t, text = row.texts, ""
-    if t.get("Bytes"):
+    cells, outcome, text = row.cells, row.result.outcome, ""
+    if row.result.problem:
         text += (
-            f"           Bytes: {t['Bytes']}  bytes\n           FLOPs: {t['Flops']}  flops\n"
-            f"           FLOPs/Byte: {t['Flops/Byte']}\n\n"
+            f"           Bytes: {cells['Bytes']}  bytes\n"
+            f"           FLOPs: {cells['Flops']}  flops\n"
+            f"           FLOPs/Byte: {cells['Flops/Byte']}\n\n"
         )
-    if t.get("Runtime"):
+    if outcome.time:
         text += (
-            f"         Runtime: {t['Runtime']}  ms\n          Memory: {t['GB/s']} GiB/s\n\n"
-            f"            Math: {t['GFLOPs']} GFLOP/s\n\n          Timing: {t['Timing']}\n"
+            f"         Runtime: {row['Runtime']}  ms\n          Memory: {row['GB/s']} GiB/s\n\n"
+            f"            Math: {row['GFLOPs']} GFLOP/s\n\n          Timing: {row['Timing']}\n"
         )
-    if t.get("Speedup"):
-        text += f"         Speedup: {t['Speedup']} over {t['Baseline']}\n"
-    return text + (f"         Warning: {t['Warning']}\n" if t.get("Warning") else "")
+    if outcome.speedup:
+        text += f"         Speedup: {row['Speedup']} over {outcome.baseline}\n"
+    return text + (f"         Warning: {outcome.warning}\n" if outcome.warning else "")

@@ -62,9 +62,7 @@ class Emitter:
             (self._folder / f"{script}.py").write_text(source)
 
     def _arguments(self, row: Row) -> str:
-        lines = [
-            f"    {line!r}" for line in re.findall(r".{1,88}(?: |$)|\S+ ?", row.texts["Command"])
-        ]
+        lines = [f"    {line!r}" for line in re.findall(r".{1,88}(?: |$)|\S+ ?", row["Command"])]
         cache = f"\n    cache_dir={str(self._cache_dir.absolute())!r}," if self._cache_dir else ""
         return "\n".join(lines) + "," + cache
 

@@ -25,14 +25,16 @@ class JunitFile:
         self._cases = tempfile.TemporaryFile()  # noqa: SIM115
 
     def write(self, row: Row) -> None:
-        t, result = row.texts, row.result
+        result = row.result
         size = result.problem.size_label if result.problem else ""
-        name = " ".join(filter(None, [t["Problem"], *result.labels.values(), size, t["Operation"]]))
-        case = Element("testcase", classname=self._suite, name=name, status=t["Disposition"])
-        case.set("time", f"{float(t.get('Runtime') or 0) / 1000:.9f}")
-        if kind := _ELEMENTS.get(t["Disposition"], ""):
-            SubElement(case, kind, message=t["Reason"])
-        SubElement(case, "system-out").text = t["Command"]
+        name = " ".join(
+            filter(None, [row["Problem"], *result.labels.values(), size, row["Operation"]])
+        )
+        case = Element("testcase", classname=self._suite, name=name, status=row["Disposition"])
+        case.set("time", f"{float(row['Runtime'] or 0) / 1000:.9f}")
+        if kind := _ELEMENTS.get(row["Disposition"], ""):
+            SubElement(case, kind, message=row["Reason"])
+        SubElement(case, "system-out").text = row["Command"]
         self._counts[kind] += 1
         with writing("junit_output", self._path):
             self._cases.write(_NOT_XML.sub("?", f"  {tostring(case, 'unicode')}\n").encode())

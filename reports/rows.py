@@ -1,9 +1,8 @@
 """A result as the cells of one row, for CSV and JSON alike."""
 
-import re
 import shlex
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .. import __version__
@@ -28,7 +27,6 @@ MEASURES = (
 TAIL = ("l2", "L2State", "Throttle")
 
 COMMON = ("seed", "TimingMethod", "BankConflicts", "PeakShare", "PeakLimit", "DeviceId", "Warning")
-_UNSAFE = re.compile(r"[^\w@%+=:,./-]", re.ASCII)
 _STATUS = {"failed": "internal", "not_supported": "not_supported"}
 
 
@@ -61,40 +59,35 @@ def text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _texts(values: Mapping[str, Any]) -> dict[str, str]:
-    return {
-        name: x
-        if type(x) is str
-        else str(x)
-        if type(x) is int
-        else text(x)  # the usual two, inline
-        for name, x in values.items()
-    }
+# A sweep's rows repeat most of their values, and looking them up is several times as fast.
+_text = lru_cache(maxsize=4096, typed=True)(text)
 
 
-def flag_words(flags: Mapping[str, object]) -> list[str]:
-    """Quoted for a shell."""
-    words = [f"--{name}={value}" for name, value in _texts(flags).items() if value]
-    return [*map(shlex.quote, words)] if _UNSAFE.search("".join(words)) else words
+@lru_cache(maxsize=4096, typed=True)
+def _word(name: str, value: object) -> str:
+    return shlex.quote(f"--{name}={text(value)}") if text(value) else ""
+
+
+def flag_words(names: Iterable[str], values: Iterable[Any]) -> str:
+    """Quoted for a shell. A flag without a value is left out."""
+    return " ".join(filter(None, map(_word, names, values)))
 
 
 def command(operation: str, flags: Mapping[str, object]) -> str:
-    return " ".join(["tileprof", operation, *flag_words(flags)])
+    return f"tileprof {operation} {flag_words(flags, flags.values())}".rstrip()
 
 
 class Row:
-    """A result, with the forms that several writers share."""
+    """A result, with the cells that all writers share."""
 
     def __init__(self, result: Result) -> None:
-        self.result = result
+        self.result, self.cells = result, _cells(result)
 
-    @cached_property
-    def cells(self) -> Cells:
-        return _cells(self.result)
+    def __getitem__(self, column: str) -> str:
+        return text(self.cells.get(column))
 
-    @cached_property
-    def texts(self) -> dict[str, str]:
-        return _texts(self.cells)
+    def texts(self, columns: Iterable[str]) -> list[str]:
+        return [*map(_text, map(self.cells.get, columns))]
 
 
 def _rounded(value: float | None) -> float | None:

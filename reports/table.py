@@ -1,10 +1,13 @@
 """Results as rich tables that fit 100 columns."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -39,6 +42,11 @@ def plain_table() -> Table:
     return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
+class _Line(NamedTuple):
+    cells: list[str]
+    style: str  # of the last cell
+
+
 class TableWriter:
     """Rows whose problems differ only in size share a table."""
 
@@ -46,7 +54,7 @@ class TableWriter:
         self._console, self._legend = console, legend
         self._rows: list[Result] = []
         self._screened = (0, 0)  # a problem's number, and how many such rows it has had
-        self._hidden = 0
+        self._hidden, self._kind = 0, ""
         self._needs_legend = False
 
     def write(self, row: Row) -> None:
@@ -57,8 +65,9 @@ class TableWriter:
             if self._screened[1] > MAX_SCREENED:
                 self._hidden += 1
                 return
-        if self._rows and (len(self._rows) >= PAGE_ROWS or _kind(result) != _kind(self._rows[0])):
+        if (kind := _kind(result)) != self._kind or len(self._rows) >= PAGE_ROWS:
             self._flush()
+        self._kind = kind
         self._rows.append(result)
         self._needs_legend |= result.case is not None
 
@@ -74,6 +83,39 @@ class TableWriter:
     def _say(self, line: str, style: str = "") -> None:
         self._console.print(Text(line, style))
 
+    def _print(self, headings: list[str], left: int, lines: list[_Line]) -> None:
+        """The first `left` columns may fold, and the others but the last are figures."""
+        widths = [
+            max(map(cell_len, x)) for x in zip(headings, *(x.cells for x in lines), strict=True)
+        ]
+        if (
+            not self._console.is_terminal
+            and sum(widths) + 2 * len(widths) - 2 <= self._console.width
+        ):
+            # With nothing to fold or colour, this is thirty times as fast as rich's table.
+            sides = ["<" if i < left or i + 1 == len(widths) else ">" for i in range(len(widths))]
+            form = "  ".join(
+                f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True)
+            )
+            head, *body = (form.format(*x).rstrip() for x in (headings, *(x.cells for x in lines)))
+            rule = ("-" if self._console.options.ascii_only else "─") * (
+                sum(widths) + 2 * len(widths) - 2
+            )
+            self._console.file.write("\n".join([head, rule, *body, ""]))
+            return
+        table = plain_table()
+        for number, heading in enumerate(headings[:-1]):
+            table.add_column(
+                heading,
+                overflow="fold",
+                no_wrap=number >= left,
+                justify="left" if number < left else "right",
+            )
+        table.add_column(headings[-1], no_wrap=True)
+        for (*cells, verdict), style in lines:
+            table.add_row(*map(Text, cells), Text(verdict, style))
+        self._console.print(table)
+
     def _flush(self) -> None:
         rows, self._rows = self._rows, []
         if not rows:
@@ -83,33 +125,30 @@ class TableWriter:
         device = f"on {' and '.join(names)}" if names else ""
         title = (rows[0].operation, "" if several else _subject(rows[0]), _kind(rows[0]), device)
         self._say("  ".join(filter(None, title)), "bold")
-        table = plain_table()
-        columns = _figures(rows, several)
-        if several:
-            table.add_column("Problem", overflow="fold")
-        table.add_column("Kernel", overflow="fold")
-        for heading in columns:
-            table.add_column(heading, justify="right", no_wrap=True)
-        table.add_column("Verdict", no_wrap=True)
-        notes: dict[str, int] = {}
-        for index, (row, kernel) in enumerate(zip(rows, _kernel_labels(rows), strict=True)):
-            repeated = index and row.number == rows[index - 1].number
-            cells = ["" if repeated else _subject(row)] * several + [kernel]
-            cells += [cell(row) for cell in columns.values()]
-            table.add_row(*map(Text, cells), _verdict(row, notes))
-            if index + 1 == len(rows) or rows[index + 1].number != row.number:
-                for today in _status_quo([x for x in rows if x.number == row.number]):
-                    cells = [""] * several + [
-                        today[0],
-                        *(cell(today[1]) for cell in columns.values()),
-                    ]
-                    table.add_row(*map(Text, cells), style="dim")
-        self._console.print(table)
+        columns, notes = _figures(rows, several), dict[str, int]()
+        left = ["Problem"] * several + ["Kernel"]
+        self._print(
+            [*left, *columns, "Verdict"], len(left), [*_lines(rows, several, columns, notes)]
+        )
         for reason, number in notes.items():
             self._say(f"[{number}] {reason}")
         if conditions := _conditions(rows):
             self._say(conditions, "dim")
         self._console.print()
+
+
+def _lines(
+    rows: Sequence[Result], several: bool, columns: Mapping[str, Cell], notes: dict[str, int]
+) -> Iterator[_Line]:
+    labels = iter(_kernel_labels(rows))
+    for _, same in groupby(rows, key=lambda row: row.number):
+        group = list(same)
+        for index, row in enumerate(group):
+            cells = ["" if index else _subject(row)] * several + [next(labels)]
+            verdict, style = _verdict(row, notes)
+            yield _Line([*cells, *(cell(row) for cell in columns.values()), verdict], style)
+        for name, row in _status_quo(group):
+            yield _Line([*[""] * several, name, *(cell(row) for cell in columns.values()), ""], "")
 
 
 def _status_quo(rows: Sequence[Result]) -> list[tuple[str, Result]]:
@@ -138,11 +177,15 @@ def _kernel_labels(rows: Sequence[Result]) -> list[str]:
         alike.setdefault(key, []).append(row)
     labels = []
     for key, row in zip(keys, rows, strict=True):
-        differing = [
-            f"{name}={text(value)}"
-            for name, value in row.flags.items()
-            if any(other.flags.get(name) != value for other in alike[key])
-        ]
+        differing = (
+            [
+                f"{name}={text(value)}"
+                for name, value in row.flags.items()
+                if any(other.flags.get(name) != value for other in alike[key])
+            ]
+            if len(alike[key]) > 1
+            else []
+        )
         if not row.case:
             problem = row.problem.cells() if row.problem else {}
             differing = [
@@ -194,18 +237,17 @@ def _figures(rows: Sequence[Result], several: bool) -> dict[str, Cell]:
     return columns
 
 
-def _verdict(row: Result, notes: dict[str, int]) -> Text:
+def _verdict(row: Result, notes: dict[str, int]) -> tuple[str, str]:
+    """With its style."""
     outcome = row.outcome
     if outcome.disposition == "not_run":
-        return Text("built" if row.resources else "valid")
+        return "built" if row.resources else "valid", ""
     if outcome.time and not outcome.final:
-        return Text("screened", "dim")
+        return "screened", "dim"
     remarks = filter(None, (outcome.reason, outcome.warning))
     note = "".join(f" [{notes.setdefault(remark, len(notes) + 1)}]" for remark in remarks)
-    return Text(
-        outcome.disposition.replace("not_supported", "skipped").replace("not_", "un") + note,
-        _STYLES[outcome.disposition],
-    )
+    word = outcome.disposition.replace("not_supported", "skipped").replace("not_", "un")
+    return word + note, _STYLES[outcome.disposition]
 
 
 def _conditions(rows: Sequence[Result]) -> str:

@@ -75,7 +75,7 @@ def replace_file(path: Path, data: bytes) -> None:
 
 def csv_line(cells: Sequence[str]) -> str:
     line = ",".join(cells)
-    if line.count(",") == len(cells) - 1 and not any(x in line for x in '"\r\n'):
+    if line.count(",") == len(cells) - 1 and not ('"' in line or "\r" in line or "\n" in line):
         return line + "\n"
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerow(cells)
@@ -87,8 +87,8 @@ def header_line(header: Sequence[str]) -> str:
 
 
 def row_line(header: Sequence[str], row: Row) -> str:
-    texts, labels = row.texts, [*map(as_text, row.result.labels.values())]
-    return csv_line(labels + [texts.get(name, "") for name in header[len(labels) :]])
+    labels = [*map(as_text, row.result.labels.values())]
+    return csv_line(labels + row.texts(header[len(labels) :]))
 
 
 class CsvWriter:

@@ -9,6 +9,8 @@ from support import pretend_device
 from tileprof.cli.main import execute
 from tileprof.ops.errors import MachineError
 from tileprof.profiles import device
+from tileprof.profiles.builder import Builder, LocalCompilers
+from tileprof.profiles.cache import Cache
 from tileprof.profiles.runner import Runner
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -50,6 +52,14 @@ def pretend_gpu(no_gpu, monkeypatch):
     monkeypatch.setattr(device, "has_driver", lambda: True)
     monkeypatch.setattr(device, "find_device", pretend_device)
     monkeypatch.setattr(Runner, "bench_module", "faulty_bench")
+
+
+@pytest.fixture(scope="module")
+def builder():
+    """On the cache that the environment names, for the GPU's tests."""
+    made = Builder(Cache(), "sm_90a", LocalCompilers(), 300)
+    yield made
+    made.close()
 
 
 class Run(NamedTuple):

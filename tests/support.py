@@ -5,7 +5,9 @@ import random
 from tileprof.cli.gemm import GEMM
 from tileprof.cli.transpose import TRANSPOSE
 from tileprof.ops.errors import Refusal
+from tileprof.ops.gemm.problem import TRANSFORMS
 from tileprof.ops.targets import TARGETS, known_cards
+from tileprof.ops.transpose.kernel import ELEMENTWISE, VARIANTS
 from tileprof.profiles.device import Device
 
 H100 = known_cards(TARGETS["sm_90a"])[0]
@@ -158,14 +160,44 @@ def draw_multistage(rng):
     return _line("gemm", _problem(rng, source, k_major=False) | kernel)
 
 
+def draw_block(rng):
+    source, inst = rng.choice(
+        [
+            *((source, (1, 1, 1)) for source in ("f32", "f32", "f64", "f16")),
+            *((source, (16, 8, k)) for source in ("f16", "bf16") for k in (8, 16)),
+            *(("tf32", (16, 8, k)) for k in (4, 8)),
+        ]
+    )
+    flags = _problem(rng, source, k_major=False)
+    flags |= {"raster_order": None, "swizzle_size": None, "schedule": "block"}
+    flags |= {axis: _extent(rng, rng.choice([16, 48])) for axis in "mnk"}
+    flags |= {f"inst_{axis}": extent for axis, extent in zip("mnk", inst, strict=True)}
+    flags |= {f"{x}_transform": rng.choice([None, None, *TRANSFORMS]) for x in "abcd"}
+    flags |= {
+        "batch_count": rng.choice([1, 7, 1001]),
+        "cta_m": rng.choice([None, None, flags["m"], 50]),
+        "cta_k": rng.choice([None, None, flags["k"], 64]),
+        "cta_batch": rng.choice([None, 1, 3, 8]),
+        "warps_m": rng.choice([None, 1, 2, 3]),
+        "warps_n": rng.choice([None, 1, 2]),
+        "smem_layout": rng.choice([None, "plain", "padded"]),
+    }
+    return _line("gemm", flags)
+
+
 def draw_transpose(rng):
+    variant = rng.choice([*VARIANTS, "vectorized", "tma", "realigned", "realigned", "realigned"])
     flags = {
         "m": _extent(rng, 900),
         "n": _extent(rng, 900),
         "batch_count": rng.choice([1, 3]),
         "dtype": rng.choice(["u8", "f16", "f32", "f64"]),
+        "variant": variant,
         "cta_m": 2 ** rng.randint(0, 8),
         "cta_n": 2 ** rng.randint(0, 8),
         "threads": 2 ** rng.randint(5, 10),
     }
+    if variant in ELEMENTWISE:
+        flags |= {name: rng.choice([rng.randint(1, 100), 32, 64]) for name in ("cta_m", "cta_n")}
+        flags["threads"] = rng.choice([96, 256, "8x32", "16x16", "5x7"])
     return _line("transpose", flags)

@@ -20,6 +20,7 @@ from .space import instruction, options
 from .traits import CYCLES_PER_MICROSECOND
 
 _WARP_GRIDS = ((1, 1), (2, 1), (1, 2), (2, 2), (3, 1), (3, 2), (4, 2), (4, 4))
+_ONE_WARP = 32 * 64  # outputs; larger tiles may need warps that do not divide them
 # cp.async fills rows of plain tiles up to 25% faster (H200). From 128 bytes on, ldmatrix's
 # conflicts cost more than that.
 _PLAIN_ROW_BYTES = 96
@@ -51,7 +52,13 @@ def complete(pins: Pins, p: GemmProblem, target: Target) -> Iterator[GemmConfig]
         for axis, step in zip("mnk", steps, strict=True)
     ]
     plain = op_class != "simt" and max(tile) * p.a.dtype.size <= _PLAIN_ROW_BYTES
-    grids = dict.fromkeys((pins.get("warps_m", m), pins.get("warps_n", n)) for m, n in _WARP_GRIDS)
+    even = [
+        g
+        for g in _WARP_GRIDS
+        if all(w == 1 or t % (w * s) == 0 for w, t, s in zip(g, tile, steps, strict=False))
+    ]
+    usable = _WARP_GRIDS if tile[0] * tile[1] > _ONE_WARP else even
+    grids = dict.fromkeys((pins.get("warps_m", m), pins.get("warps_n", n)) for m, n in usable)
     layouts = options(pins, "smem_layout", ["plain" if plain else "padded"])
     for (down, across), count, layout in product(
         grids, options(pins, "cta_batch", (1, 2, 4, 8)), layouts

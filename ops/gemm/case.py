@@ -1,5 +1,6 @@
 """A problem with every choice made, and the arguments that its kernel is launched with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 from ..accesses import Addressing, Matrix
 from ..arith import ceil_div, round_up
 from ..dtypes import FP8
+from ..insight import Insight
 from ..protocol import Cells
+from ..targets import Card
 from .config import GemmConfig
-from .kernel import GemmArguments, GemmKernel, Operand, Operands, joined
+from .kernel import WGMMA_SCHEDULES, GemmArguments, GemmKernel, Operand, Operands, joined
 from .problem import TRANSFORM_FLAGS, GemmProblem
 from .scratch import packed_pitch, repacks, slot_bytes
 from .support import FP8_CC, MMA_SYNC
@@ -18,7 +21,8 @@ ANY_CC = 1024  # cutlass_profiler's max_cc for a kernel that all later cards run
 _REGION_ALIGN = 1024
 
 
-_kernel = lru_cache(maxsize=4096)(GemmConfig.kernel)  # a sweep meets the same ones again and again
+_REMEMBERED = 4096  # a sweep meets the same configs again and again
+_kernel = lru_cache(maxsize=_REMEMBERED)(GemmConfig.kernel)
 
 
 class Addresses(NamedTuple):
@@ -60,37 +64,11 @@ class GemmCase:
             parts.append("stream" if c.split_k_mode == "stream" else f"k/{c.split_k_slices}")
         return " ".join(parts)
 
-    def flags(self) -> Cells:
-        flags: Cells = dict(self.config._asdict())
-        if not self.kernel.is_wgmma:
-            del flags["consumers"]
-        if self.config.schedule != "block":
-            del flags["cta_batch"]
-        return flags
+    def flags(self) -> Mapping[str, object]:
+        return _flags(self.config)
 
-    def cells(self) -> Cells:
-        return {
-            "gemm_kind": "universal",
-            "runtime_input_datatype_a": "invalid",
-            "runtime_input_datatype_b": "invalid",
-            "enable_sm90_mixed_dtype_shuffle_test": False,
-            "cluster_k": 1,
-            "cluster_m_fallback": self.config.cluster_m,
-            "cluster_n_fallback": self.config.cluster_n,
-            "cluster_k_fallback": 1,
-            "min_cc": self._min_cc,
-            "max_cc": 90 if self.kernel.is_wgmma else ANY_CC,
-            **dict(zip(TRANSFORM_FLAGS, self.problem.transforms, strict=True)),
-            **self.flags(),
-        }
-
-    @property
-    def _min_cc(self) -> int:
-        kernel, o = self.kernel, self.kernel.operands
-        if kernel.is_wgmma or kernel.pdl:
-            return 90
-        needs = [i.min_cc for i in MMA_SYNC.get(o.a.dtype, ()) if i.shape == kernel.inst]
-        return max(80, *needs, *(FP8_CC * (x.dtype in FP8) for x in (o.c, o.d) if x))
+    def cells(self) -> Mapping[str, object]:
+        return _cells(self.config, self.operands or self.problem.operands)
 
     @property
     def _extents(self) -> tuple[int, int]:
@@ -98,12 +76,21 @@ class GemmCase:
         p = self.problem
         return (p.n, p.m) if self.config.swap_ab else (p.m, p.n)
 
+    def insight(self, card: Card) -> Insight:
+        from .insight import insight
+
+        return insight(self, card)
+
     def addressing(self) -> Addressing:
         (m, n), k, o = self._extents, self.problem.k, self.kernel.operands
         shapes = {"A": (o.a, m, k), "B": (o.b, n, k), "C": (o.c, m, n), "D": (o.d, m, n)}
         return Addressing(
             {
-                name: Matrix((columns, 1) if x.inner else (1, rows), x.dtype.size)
+                name: Matrix(
+                    (rows, columns, self.problem.batch),
+                    (columns, 1) if x.inner else (1, rows),
+                    x.dtype.size,
+                )
                 for name, (x, rows, columns) in shapes.items()
                 if x
             }
@@ -164,6 +151,42 @@ class GemmCase:
             packed_a=scratch + counters + partials,
             packed_b=scratch + counters + partials + packed_a,
         )
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _flags(config: GemmConfig) -> Cells:
+    flags: Cells = config._asdict()
+    if config.schedule not in WGMMA_SCHEDULES:
+        del flags["consumers"]
+    if config.schedule != "block":
+        del flags["cta_batch"]
+    return flags
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _cells(config: GemmConfig, operands: Operands) -> Cells:
+    kernel = _kernel(config, operands)
+    return {
+        "gemm_kind": "universal",
+        "runtime_input_datatype_a": "invalid",
+        "runtime_input_datatype_b": "invalid",
+        "enable_sm90_mixed_dtype_shuffle_test": False,
+        "cluster_k": 1,
+        "cluster_m_fallback": config.cluster_m,
+        "cluster_n_fallback": config.cluster_n,
+        "cluster_k_fallback": 1,
+        "min_cc": _min_cc(kernel),
+        "max_cc": 90 if kernel.is_wgmma else ANY_CC,
+        **dict(zip(TRANSFORM_FLAGS, operands.transforms, strict=True)),
+    }
+
+
+def _min_cc(kernel: GemmKernel) -> int:
+    o = kernel.operands
+    if kernel.is_wgmma or kernel.pdl:
+        return 90
+    needs = [i.min_cc for i in MMA_SYNC.get(o.a.dtype, ()) if i.shape == kernel.inst]
+    return max(80, *needs, *(FP8_CC * (x.dtype in FP8) for x in (o.c, o.d) if x))
 
 
 def cluster_tiles(p: GemmProblem, c: GemmConfig) -> int:

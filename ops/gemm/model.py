@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..targets import Card
-from .kernel import TMA_ALIGN, GemmKernel
-from .problem import GemmProblem
+from .kernel import TMA_ALIGN, GemmKernel, Operands
 from .traits import CYCLES_PER_MICROSECOND, WGMMA_BYTE_PRODUCTS, Traits, traits
 
 
@@ -56,6 +55,22 @@ class Constants(NamedTuple):
     power_law: float = 0.518  # time against the power that is asked for
 
 
+class Sizes(NamedTuple):
+    """All that the model knows of a problem."""
+
+    m: int
+    n: int
+    k: int
+    batch: int
+    operands: Operands
+
+    @property
+    def bytes(self) -> int:
+        a, c, d = self.operands.a, self.operands.c, self.operands.d
+        out = d.dtype.size + (c.dtype.size if c else 0)
+        return self.batch * ((self.m + self.n) * self.k * a.dtype.size + self.m * self.n * out)
+
+
 def _blend(power: float, *times: Any) -> Any:
     """A maximum, except that limits which are close to each other add up a little."""
     return sum(time**power for time in times) ** (1 / power)
@@ -78,9 +93,9 @@ class Model:
     def subset(self, indices: Any) -> "Model":
         return Model(self._table[:, indices], self.card)
 
-    def floor(self, p: GemmProblem) -> Any:
+    def floor(self, p: Sizes) -> Any:
         """A time that no way of splitting k gets under. It takes a tenth of the work to find."""
-        t, c, size = self.traits, self.constants, p.a.dtype.size
+        t, c, size = self.traits, self.constants, p.operands.a.dtype.size
         rows, columns, tiles = self._grid(p)
         steps = np.ceil(tiles * np.ceil(p.k / t.depth) / self._workers)
         shared_rows = rows / t.cluster_columns + columns / t.cluster_rows
@@ -96,7 +111,7 @@ class Model:
         issue = t.wgmma * c.step + t.instructions * c.instruction
         return _blend(c.step_blend, t.mma, t.shared * c.shared, t.tma_lines * c.tma_line, issue)
 
-    def _grid(self, p: GemmProblem) -> tuple[Any, Any, Any]:
+    def _grid(self, p: Sizes) -> tuple[Any, Any, Any]:
         """The part of a tile's rows and columns inside the matrix, and the cluster tiles."""
         t = self.traits
         m, n = np.where(t.swapped, p.n, p.m), np.where(t.swapped, p.m, p.n)
@@ -108,14 +123,14 @@ class Model:
             down * across * p.batch,
         )
 
-    def filling_slices(self, p: GemmProblem) -> Any:
+    def filling_slices(self, p: Sizes) -> Any:
         """The most slices that still make one wave."""
         room = self._workers * np.minimum(self.traits.resident, 2) // self._grid(p)[2]
         return np.maximum(1, np.minimum(room, np.ceil(p.k / self.traits.depth)))
 
-    def microseconds(self, p: GemmProblem, mode: Any, slices: Any) -> Any:
+    def microseconds(self, p: Sizes, mode: Any, slices: Any) -> Any:
         """`mode` and `slices` say how each kernel splits k."""
-        t, c, size = self.traits, self.constants, p.a.dtype.size
+        t, c, size = self.traits, self.constants, p.operands.a.dtype.size
         rows, columns, tiles = self._grid(p)
         k_tiles, waves = np.ceil(p.k / t.depth), np.ceil(tiles * slices / self._workers)
         stream = mode == "stream"
@@ -139,8 +154,8 @@ class Model:
         stored = (
             t.rows
             * t.columns
-            * p.d.dtype.size
-            * (1 + p.reads_c + (p.operands.d.align < TMA_ALIGN) * 3)
+            * p.operands.d.dtype.size
+            * (1 + bool(p.operands.c) + (p.operands.d.align < TMA_ALIGN) * 3)
         )
         exposed = np.where(t.pingpong, 0, np.where(t.defers, c.deferred_byte, c.stored_byte))
         between = np.where(
@@ -160,7 +175,7 @@ class Model:
         cycles += stream * cut * c.stream_step * steps / waves * step
         cycles += t.repacks * (c.start + 2 * _repacked_bytes(p) * per_byte) + t.swapped
 
-        busy = p.flops / 2 * size / WGMMA_BYTE_PRODUCTS / self.card.sms
+        busy = p.m * p.n * (p.k + 1) * p.batch * size / WGMMA_BYTE_PRODUCTS / self.card.sms
         energy = busy * (c.mma_energy + c.shared_energy * t.shared / t.mma)
         energy += (
             c.l2_energy * from_l2 / self.card.sms + c.memory_energy * from_memory / self.card.sms
@@ -170,9 +185,9 @@ class Model:
         idle = (t.pingpong * (waves == 1) + stream * ~cut) > 0
         return cycles * slowdown * (1 + idle / 4) / CYCLES_PER_MICROSECOND
 
-    def _memory_bytes(self, p: GemmProblem, waves: Any, area: Any) -> Any:
+    def _memory_bytes(self, p: Sizes, waves: Any, area: Any) -> Any:
         """Each wave reads a band of A and one of B, unless they are small enough to stay in L2."""
-        size = p.a.dtype.size
+        size = p.operands.a.dtype.size
         inputs = (p.m + p.n) * p.k * size * p.batch
         if min(p.m, p.n) * p.k * size < self.card.l2_bytes / 4:
             return p.bytes
@@ -187,13 +202,18 @@ class Model:
         return np.where(mode == "stream", c.stream + c.stream_byte * partial_bytes, sliced)
 
 
-def _repacked_bytes(p: GemmProblem) -> int:
+def _repacked_bytes(p: Sizes) -> int:
     sides = ((p.m, p.operands.a), (p.n, p.operands.b))
-    return sum(rows * (x.align < TMA_ALIGN) for rows, x in sides) * p.k * p.a.dtype.size * p.batch
+    return (
+        sum(rows * (x.align < TMA_ALIGN) for rows, x in sides)
+        * p.k
+        * p.operands.a.dtype.size
+        * p.batch
+    )
 
 
-def _skewed(p: GemmProblem, unit: int) -> float:
+def _skewed(p: Sizes, unit: int) -> float:
     """The share of the inputs whose rows do not start on multiples of `unit` bytes."""
     o = p.operands
     pitches = ((p.m, p.k)[o.a.inner], (p.n, p.k)[o.b.inner])
-    return sum(pitch * p.a.dtype.size % unit > 0 for pitch in pitches) / 2
+    return sum(pitch * p.operands.a.dtype.size % unit > 0 for pitch in pitches) / 2

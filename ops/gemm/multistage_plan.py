@@ -118,16 +118,21 @@ class Exchange(NamedTuple):
 def exchange(kernel: GemmKernel) -> Exchange:
     """As many lines as the idle stages can hold, and at least one span."""
     inner = kernel.operands.d.inner
-    # An MMA fragment is written in rows of 8 sums. Those are read as two vectors, and the swizzle
-    # lets every second 128 bytes begin with the other one.
-    in_eights = inner == 1 and not kernel.is_simt
-    pitch = round_up(kernel.tile[inner], 4) + (8 if in_eights else 4)  # spreads over the banks
-    vector = min(8 if in_eights else 4, 16 // kernel.operands.d.dtype.size)
+    size, pitch = kernel.operands.partial_type.size, round_up(kernel.tile[inner], 4)
+    vector, swizzle = min(4, 16 // kernel.operands.d.dtype.size), Swizzle()
+    if inner == 0:
+        pitch += 4
+    elif kernel.is_simt:  # 8 lanes write 32 bytes in each of 4 rows, a run apart
+        swizzle = conflict_free(simt_run(kernel, 0) * pitch * size, 32, size)
+    else:
+        # An MMA fragment is written in rows of 8 sums. Those are read as two vectors, and the
+        # swizzle lets every second 128 bytes begin with the other one.
+        pitch, vector = pitch + 8, min(8, 16 // kernel.operands.d.dtype.size)
+        swizzle = Swizzle(1, 2, 3) if vector == 8 else Swizzle()
     step = span(kernel, 1 - inner)
-    step_bytes = step * pitch * kernel.warps[2] * kernel.operands.partial_type.size
+    step_bytes = step * pitch * kernel.warps[2] * size
     room = max(step_bytes, ring_bytes(kernel))
     steps = max(d for d in divisors(kernel.tile[1 - inner] // step) if d * step_bytes <= room)
-    swizzle = Swizzle(1, 2, 3) if vector == 8 else Swizzle()
     return Exchange(steps * step, pitch, steps * step_bytes, vector, swizzle)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..dtypes import BF16, F16, F32, F64, FP8, S8, S32, TF32, DType
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 VOID = "void"
 TRANSFORMS = ("identity", "negate", "abs", "square", "relu")
 TRANSFORM_FLAGS = ("a_transform", "b_transform", "c_transform", "d_transform")
+
+
+_PLAIN_FLAGS = ("alpha", "beta", "fast_accum", "dist", "seed")
+_KIND_FLAGS = (*"ABCD", "accum", "op_class", *_PLAIN_FLAGS, *TRANSFORM_FLAGS)
 
 
 class Matrix(NamedTuple):
@@ -98,6 +102,8 @@ class GemmProblem:
 
     @property
     def given_transforms(self) -> dict[str, str]:
+        if self.transforms == NO_TRANSFORMS:
+            return {}
         pairs = zip(TRANSFORM_FLAGS, self.transforms, strict=True)
         return {flag: name for flag, name in pairs if name != "identity"}
 
@@ -113,20 +119,9 @@ class GemmProblem:
     @cached_property
     def operands(self) -> Operands:
         """All that a kernel's code depends on."""
-
-        def operand(matrix: Matrix, shape: tuple[int, int], row_major_inner: int = 1) -> Operand:
-            inner = row_major_inner if matrix.layout == "row" else 1 - row_major_inner
-            return Operand(matrix.dtype, inner, math.gcd(16, shape[inner] * matrix.dtype.size))
-
-        return Operands(
-            a=operand(self.a, (self.m, self.k)),
-            b=operand(self.b, (self.n, self.k), row_major_inner=0),
-            c=operand(self.c, (self.m, self.n)) if self.c and self.reads_c else None,
-            d=operand(self.d, (self.m, self.n)),
-            accum=self.accum,
-            fast_accum=self.fast_accum,
-            transforms=self.transforms,
-        )
+        sizes = (self.m % 16, self.n % 16, self.k % 16)
+        matrices = (self.a, self.b, self.c if self.reads_c else None, self.d)
+        return _operands(*sizes, *matrices, self.accum, self.fast_accum, self.transforms)
 
     def cells(self) -> Cells:
         return {
@@ -157,8 +152,29 @@ class GemmProblem:
         return GemmWorkload(self, device, copies)
 
 
+@lru_cache(maxsize=4096)
+def _operands(
+    m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix | None, d: Matrix, *rest: Any
+) -> Operands:
+    def operand(matrix: Matrix, shape: tuple[int, int], row_major_inner: int = 1) -> Operand:
+        inner = row_major_inner if matrix.layout == "row" else 1 - row_major_inner
+        return Operand(matrix.dtype, inner, math.gcd(16, shape[inner] * matrix.dtype.size))
+
+    inputs = (operand(a, (m, k)), operand(b, (n, k), row_major_inner=0))
+    return Operands(*inputs, c and operand(c, (m, n)), operand(d, (m, n)), *rest)
+
+
 def make_problem(flags: Mapping[str, Any]) -> GemmProblem:
     """The problem that `flags` describe. Raises Refusal if tileprof has no such arithmetic."""
+    kind = _kind(*map(flags.get, _KIND_FLAGS))
+    m, n, k = flags.get("m", 1024), flags.get("n", 1024), flags.get("k", 1024)
+    return GemmProblem(m, n, k, **kind, batch=flags.get("batch_count", 1))
+
+
+@lru_cache(maxsize=256)
+def _kind(*values: Any) -> dict[str, Any]:
+    """The fields that are no sizes."""
+    flags = {name: x for name, x in zip(_KIND_FLAGS, values, strict=True) if x is not None}
     a, b, c, d = (flags.get(name, MatrixFlag()) for name in "ABCD")
     for name, flag in zip("ABD", (a, b, d), strict=True):
         if flag.void:
@@ -175,26 +191,18 @@ def make_problem(flags: Mapping[str, Any]) -> GemmProblem:
         d.dtype or c.dtype or {TF32: F32, S8: S32}.get(a_type, BF16 if a_type in FP8 else a_type)
     )
     d_layout = d.layout or c.layout or "row"
-    problem = GemmProblem(
-        m=flags.get("m", 1024),
-        n=flags.get("n", 1024),
-        k=flags.get("k", 1024),
-        a=Matrix(a_type, a.layout or "row"),
-        b=Matrix(b.dtype or a_type, b.layout or "column"),
-        c=None if c.void else Matrix(c.dtype or d_type, c.layout or d_layout),
-        d=Matrix(d_type, d_layout),
-        accum=accum,
-        alpha=flags.get("alpha", 1.0),
-        beta=flags.get("beta", 0.0),
-        batch=flags.get("batch_count", 1),
-        fast_accum=flags.get("fast_accum", False),
-        transforms=tuple(flags.get(name, "identity") for name in TRANSFORM_FLAGS),
-        dist=flags.get("dist"),
-        seed=flags.get("seed", SEED),
-    )
-    _check_types(problem)
-    _check_scalars(problem)
-    return problem
+    kind = {
+        "a": Matrix(a_type, a.layout or "row"),
+        "b": Matrix(b.dtype or a_type, b.layout or "column"),
+        "c": None if c.void else Matrix(c.dtype or d_type, c.layout or d_layout),
+        "d": Matrix(d_type, d_layout),
+        "accum": accum,
+        "transforms": tuple(flags.get(name, "identity") for name in TRANSFORM_FLAGS),
+        **{name: flags[name] for name in _PLAIN_FLAGS if name in flags},
+    }
+    _check_types(sample := GemmProblem(1, 1, 1, **kind))
+    _check_scalars(sample)
+    return kind
 
 
 def _implied_input(flags: Mapping[str, Any], output: DType | None) -> DType:
@@ -242,10 +250,11 @@ def _check_scalars(p: GemmProblem) -> None:
     if p.c is None and p.reads_c:
         raise Refusal(f"--beta={p.beta:g} needs a C to read, and --C is void", {"beta": 0})
     limit = p.accum.largest if p.accum == F64 else F32.largest
+    whole = p.operands.scale_type == S32
     for name, value in (("alpha", p.alpha), ("beta", p.beta)):
         if abs(value) > limit:
             raise Refusal(f"--{name}={value:g} is too large for f32 arithmetic", {name: 1})
-        if p.operands.scale_type == S32 and not (value == int(value) and abs(value) < 2**31):
+        if whole and not (value == int(value) and abs(value) < 2**31):
             raise Refusal(
                 f"--{name}={value:g}: an s32 D is scaled in 32-bit integers; "
                 "give a whole number, or a floating-point --D",

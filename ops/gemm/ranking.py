@@ -10,14 +10,13 @@ from ..search import Pins
 from ..targets import Card
 from .config import GemmConfig
 from .kernel import Operands
-from .model import Model
-from .problem import GemmProblem
+from .model import Model, Sizes
 from .scratch import LINE_BYTES
 
 # Two short cuts for outputs that fill the GPU by themselves. Over 300 random such problems, they
 # cost 0.1% of predicted time on average, and make a sweep 40 times as fast to resolve.
 _FILLING_TILE = 64 * 96  # outputs for each SM
-_SHORTLIST = 256
+_SHORTLIST, _TYPICAL_K, _SHORTEST_K = 256, 1024, 128
 
 
 class Prediction(NamedTuple):
@@ -25,74 +24,79 @@ class Prediction(NamedTuple):
     config: GemmConfig
 
 
-class _Split(NamedTuple):
-    """A way to split k, with an entry for each config."""
+class _Field(NamedTuple):
+    """Configs, each once for every way in which it may split k."""
 
-    mode: str
+    model: Model
+    indices: Any
+    modes: Any
     slices: Any
-    applies: Any
 
 
-def _fills(p: GemmProblem, card: Card) -> bool:
+def _fills(p: Sizes, card: Card) -> bool:
     return p.m * p.n * p.batch >= _FILLING_TILE * card.sms
 
 
-def _rounded(p: GemmProblem, card: Card) -> GemmProblem:
-    """The problem that is modelled in place of `p`, and of its neighbours in a sweep.
-
-    A k of whole cache lines goes to the nearest power of two: where k need not be split, its exact
-    length hardly moves one kernel against another.
+def _rounded(p: Sizes) -> int:
+    """A k of whole cache lines goes to the nearest power of two: where k need not be split, its
+    exact length hardly moves one kernel against another.
     """
-    rounds = p.k * p.a.dtype.size % LINE_BYTES == 0 and _fills(p, card)
-    k = 1 << (p.k + p.k // 2).bit_length() - 1 if rounds else p.k
-    return GemmProblem(
-        p.m, p.n, k, p.a, p.b, p.c, p.d, p.accum, 1, p.reads_c, p.batch, p.fast_accum
-    )
+    whole = p.k * p.operands.a.dtype.size % LINE_BYTES == 0
+    return 1 << (p.k + p.k // 2).bit_length() - 1 if whole else p.k
 
 
 class Ranking:
     def __init__(
         self, configs: Sequence[GemmConfig], pins: Pins, operands: Operands, card: Card
     ) -> None:
-        self._configs, self._pins = configs, pins
+        self._configs, self._pins, self._operands, self._card = configs, pins, operands, card
         self._model = Model.of([config.kernel(operands) for config in configs], card)
         self._best = lru_cache(maxsize=4096)(self._find_best)
+        self._shortlist = lru_cache(maxsize=256)(self._find_shortlist)
 
-    def predictions(self, p: GemmProblem, may_split: bool) -> Iterator[Prediction]:
-        """The best comes first and cheaply. The rest are worked out only if they are asked for."""
-        modelled = _rounded(p, self._model.card)
-        best = self._best(modelled, may_split)
-        yield Prediction(best.microseconds * p.k / modelled.k, best.config)
-        everything = self._ordered(p, may_split, np.arange(len(self._configs)))
-        yield from (other for other in everything if other.config != best.config)
+    def predictions(
+        self, mnk_batch: tuple[int, int, int, int], may_split: bool
+    ) -> Iterator[Prediction]:
+        """The best comes first and cheaply; the rest are worked out only if they are asked for."""
+        p = Sizes(*mnk_batch, self._operands)
+        k = _rounded(p) if _fills(p, self._card) else p.k
+        time, best = self._best(p.m, p.n, k, p.batch, may_split)
+        yield Prediction(time * p.k / k, best)
+        everything = self._field(p, may_split, np.arange(len(self._configs)))
+        yield from (other for other in self._ordered(p, everything) if other.config != best)
 
-    def _find_best(self, p: GemmProblem, may_split: bool) -> Prediction:
-        among = np.arange(len(self._configs))
-        if _fills(p, self._model.card):
-            among = np.sort(np.argsort(self._model.floor(p), kind="stable")[:_SHORTLIST])
-        return next(self._ordered(p, may_split, among))
+    def _find_best(self, m: int, n: int, k: int, batch: int, may_split: bool) -> Prediction:
+        p = Sizes(m, n, k, batch, self._operands)
+        if _fills(p, self._card) and len(self._configs) > _SHORTLIST and k >= _SHORTEST_K:
+            return next(self._ordered(p, self._shortlist(m, n, batch, may_split)))
+        return next(self._ordered(p, self._field(p, may_split, np.arange(len(self._configs)))))
 
-    def _ordered(self, p: GemmProblem, may_split: bool, among: Any) -> Iterator[Prediction]:
-        splits = self._splits(p, self._model.subset(among), may_split)
-        ways = [(way, np.flatnonzero(way.applies)) for way in splits]
-        indices = np.concatenate([among[kept] for _, kept in ways])
-        slices = np.concatenate([way.slices[kept] for way, kept in ways])
-        modes = np.concatenate([np.full(len(kept), way.mode) for way, kept in ways])
-        times = self._model.subset(indices).microseconds(p, modes, slices)
+    def _find_shortlist(self, m: int, n: int, batch: int, may_split: bool) -> _Field:
+        p = Sizes(m, n, _TYPICAL_K, batch, self._operands)
+        floors = self._model.floor(p)
+        hopeful = floors <= np.partition(floors, _SHORTLIST)[_SHORTLIST]
+        return self._field(p, may_split, np.flatnonzero(hopeful))
+
+    def _ordered(self, p: Sizes, field: _Field) -> Iterator[Prediction]:
+        times = field.model.microseconds(p, field.modes, field.slices)
         for i in np.argsort(times, kind="stable"):
-            config = self._configs[indices[i]]
-            config = config._replace(split_k_mode=str(modes[i]), split_k_slices=int(slices[i]))
-            yield Prediction(float(times[i]), config)
+            split = {"split_k_mode": str(field.modes[i]), "split_k_slices": int(field.slices[i])}
+            yield Prediction(float(times[i]), self._configs[field.indices[i]]._replace(**split))
 
-    def _splits(self, p: GemmProblem, model: Model, may_split: bool) -> list[_Split]:
-        pins, wgmma = self._pins, model.traits.wgmma > 0
-        mode = pins.get("split_k_mode", "serial")
-        given = np.full(len(wgmma), pins.get("split_k_slices", 1))
-        splits = [_Split(mode, given, given > 0)]
+    def _field(self, p: Sizes, may_split: bool, among: Any) -> _Field:
+        pins, model = self._pins, self._model.subset(among)
+        mode, wgmma = pins.get("split_k_mode", "serial"), model.traits.wgmma > 0
+        given = np.full(len(among), pins.get("split_k_slices", 1))
+        ways = [(mode, given, given > 0)]  # and the configs that each applies to
         if may_split and "split_k_slices" not in pins and mode != "stream":
             most = model.filling_slices(p)
-            splits += [_Split(mode, slices, slices > 1) for slices in (most, most // 2)]
+            ways += [(mode, slices, slices > 1) for slices in (most, most // 2)]
             if "split_k_mode" not in pins:
-                splits.append(_Split("stream", given, wgmma))
-                splits.append(_Split("parallel", most, (most > 1) & ~wgmma))
-        return splits
+                ways += [("stream", given, wgmma), ("parallel", most, (most > 1) & ~wgmma)]
+        indices = np.concatenate([among[applies] for _, _, applies in ways])
+        return _Field(
+            self._model.subset(indices),
+            indices,
+            np.concatenate([np.full(applies.sum(), mode) for mode, _, applies in ways]),
+            np.concatenate([slices[applies] for _, slices, applies in ways]),
+        )

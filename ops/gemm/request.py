@@ -99,8 +99,8 @@ class GemmRequest:
             raise Refusal(ranking.reason, ranking.fix)
         if any_size and (pins.get("split_k_mode") != "parallel" or "split_k_slices" in pins):
             m, n = pins["cta_m"] * _REFERENCE_TILES, pins["cta_n"] * _REFERENCE_TILES
-            return ranking.predictions(replace(p, m=m, n=n, k=8192, batch=card.sms), False)
-        return ranking.predictions(p, True)
+            return ranking.predictions((m, n, 8192, card.sms), False)
+        return ranking.predictions((p.m, p.n, p.k, p.batch), True)
 
     def _block_search(self, target: Target) -> Search[GemmConfig]:
         p = self.problem

@@ -32,10 +32,10 @@ def note_matrix(name: str, matrix: Any, tile: tuple[int, ...]) -> None:
     note_layout(f"g{name}", cute.local_tile(matrix, tile, (None, None, None)).layout)
 
 
-def note_shared(name: str, layout: Any, swizzle: Any, on: str = "pointer") -> None:
+def note_shared(name: str, layout: Any, swizzle: Any, size: int, on: str = "pointer") -> None:
     """`on` says whether the swizzle acts on byte addresses, or on the offsets of elements."""
     triple = [swizzle.num_bits, swizzle.num_base, swizzle.num_shift]
-    note("shared", name, {**_numbers(layout), "swizzle": triple, "on": on})
+    note("shared", name, {**_numbers(layout), "swizzle": triple, "element": size, "on": on})
 
 
 def note_access(
@@ -96,7 +96,8 @@ def launch(
     **options: Any,
 ) -> None:
     """Launch a `cute.kernel` on a flat grid, under `name`, and note the shape of the launch."""
-    note("launches", name, {"threads": threads, "shared_bytes": shared_bytes, "cluster": cluster})
+    shape = {"threads": threads, "shared_bytes": shared_bytes, "cluster": cluster}
+    note("launches", name, {**shape, "carveout": options.get("preferred_smem_carveout")})
     function.set_name_prefix(name, remove_cutlass_symbol=True, keep_mangled_name=False)
     function(*arguments).launch(
         grid=(blocks, 1, 1),

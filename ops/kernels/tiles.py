@@ -74,6 +74,17 @@ class Partition(Fixed):
             ],
         )
 
+    @classmethod
+    def numbered(cls, shape: Coord, inner: int, vector: int, threads: int) -> Self:
+        """For a note of vectors that are numbered line by line, and dealt round the threads.
+
+        Where that is no layout, each vector counts as a thread of its own.
+        """
+        per_line = ceil_div(shape[inner], vector)
+        if shape[inner] % vector == 0 and 0 in (threads % per_line, per_line % threads):
+            return cls.dealt(shape, inner, vector, threads)
+        return cls(shape, [Mode(per_line, inner, vector), Mode(shape[1 - inner], 1 - inner, 1)], [])
+
     @staticmethod
     def _project(modes: Sequence[Mode], axis: int) -> Any:
         strides = tuple(mode.step * (mode.axis == axis) for mode in modes)
@@ -87,6 +98,10 @@ class Partition(Fixed):
         """One past the furthest start along `axis`; beyond the tile if threads are left over."""
         modes = [*self._threads, *self._values]
         return 1 + sum((mode.extent - 1) * mode.step for mode in modes if mode.axis == axis)
+
+    def over(self, shape: Coord) -> Partition:
+        """The same threads and values on another tile."""
+        return Partition(shape, self._threads, self._values)
 
     def layout(self) -> tuple[Any, int]:
         """In CuTe's usual form: onto a column-major tile of so many rows."""
@@ -124,7 +139,9 @@ class SharedTile(Fixed):
         )
 
     def noted(self, name: str) -> SharedTile:
-        record.note_shared(name, self.layout, cute.make_swizzle(*self.swizzle), on="layout")
+        record.note_shared(
+            name, self.layout, cute.make_swizzle(*self.swizzle), self.size, on="layout"
+        )
         return self
 
     def at(self, origin: Coord) -> SharedTile:

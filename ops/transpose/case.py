@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from ..accesses import Addressing, Coord, Matrix
 from ..arith import ceil_div
+from ..insight import Insight
 from ..protocol import Cells
+from ..targets import Card
 from .kernel import Threads, TransposeArguments, TransposeKernel
 from .problem import TransposeProblem
 
@@ -50,11 +52,17 @@ class TransposeCase:
 
     def cells(self) -> Cells:
         size = self.kernel.access_bytes
-        return {**self.flags(), "load_bytes": size, "store_bytes": size}
+        return {"load_bytes": size, "store_bytes": size}
+
+    def insight(self, card: Card) -> Insight:
+        from .insight import insight
+
+        return insight(self)
 
     def addressing(self) -> Addressing:
         p, size = self.problem, self.kernel.size
-        matrices = {"In": Matrix((p.n, 1), size), "Out": Matrix((1, p.m), size)}
+        shape = (p.m, p.n, p.batch)
+        matrices = {"In": Matrix(shape, (p.n, 1), size), "Out": Matrix(shape, (1, p.m), size)}
         return Addressing(matrices, self._skew if self.kernel.halo else None)
 
     def _skew(self, access: str, at: Coord) -> tuple[Coord, Coord]:

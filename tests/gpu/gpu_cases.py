@@ -5,10 +5,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from support import PASTED, accepted, cases, draw_multistage, draw_transpose, draw_wgmma
+from support import PASTED, accepted, cases, draw_block, draw_multistage, draw_transpose, draw_wgmma
 from tileprof.ops.targets import TARGETS, known_cards
 from tileprof.profiles.builder import Builder, LocalCompilers
 from tileprof.profiles.cache import Cache
+from users_kernels import USERS_KERNELS
 
 HOPPER = known_cards(TARGETS["sm_90a"])
 TILE = "cta_m=128 cta_n=128 cta_k=64 stages=4 cluster_m=2 cluster_n=1 swap_ab=0 consumers=2"
@@ -16,10 +17,13 @@ COOPERATIVE = f"schedule=cooperative {TILE}"
 FAULTY = f"gemm m=264 n=392 k=512 batch_count=2 {COOPERATIVE}"
 TIMED = f"gemm m=4096 n=4096 k=4096 A=bf16 {COOPERATIVE}"
 
+ANY_PITCH = "naive_read,naive_write,smem,padded,swizzled,two_tile,realigned"
+
 DRAWN = (
     accepted(draw_wgmma, 110, 1)
     + accepted(draw_multistage, 100, 1)
-    + accepted(draw_transpose, 30, 1)
+    + accepted(draw_block, 60, 1)
+    + accepted(draw_transpose, 80, 1)
 )
 
 # No kernel flags: the choice for each of these must be right.
@@ -59,6 +63,21 @@ GIVEN_FLAGS = [
     "gemm m=65544 n=32776 k=64 inst_m=16 cta_m=128 cta_n=128",
     "gemm m=65544 n=64 k=32776 inst_m=16 cta_m=128 cta_n=128",
     "transpose m=65384 n=65384 dtype=u8",
+    f"transpose m=65384 n=65384 dtype=u8 variant={ANY_PITCH}",
+    f"transpose m=1,1021 n=1,2053 dtype=u8,f16,f32 variant={ANY_PITCH}",
+    "transpose m=1000 n=520 dtype=f16 variant=two_tile cta_m=64,128 cta_n=64,128,256",
+    "transpose m=40000,1040 n=528 dtype=u8 variant=vectorized cta_m=128 cta_n=128",
+    "gemm m=32 n=32 k=32 batch_count=2200000 schedule=block",
+    *(
+        f"gemm m=520 n=264 k=1000 beta=1 dist={dist} {kind}"
+        for dist in (
+            "uniform",
+            "gaussian,mean:1,scale:-1,pnzA:0.5",
+            "sequential,delta:0.01",
+            "identity",
+        )
+        for kind in ("A=f16,tf32,f32,f64,e4m3,s8", "accum=f16")
+    ),
 ]
 
 # What other targets choose, run here.
@@ -93,6 +112,22 @@ SANITIZED = [
     "gemm m=100 n=72 k=200 inst_m=16 cta_m=64 cta_n=64 warps_k=2 split_k_slices=1,2",
     "gemm m=101 n=71 k=201 A=f32,s8:column beta=1 cta_m=64 cta_n=64",
     "transpose m=101,256 n=272 dtype=u8,f32 cta_m=64 cta_n=64 threads=128",
+    "transpose m=112 n=272 dtype=u8,f32 variant=all cta_m=32 cta_n=64",
+    "gemm m=24,32 n=17,32 k=9,32 batch_count=11 A=f16,f32 beta=1 schedule=block",
+]
+
+
+# Rows for the Python API.
+SKINNY = f"gemm m=128 n=512 k=4096 A=bf16 split_k_slices=8 split_k_mode=serial {COOPERATIVE}"
+TAKEN_HOME = [
+    SKINNY,
+    f"gemm m=256 n=264 k=520 beta=0,0.5 alpha=2 {COOPERATIVE}",
+    "gemm m=16 n=264 k=520 schedule=cooperative swap_ab=1 cta_m=16 cta_n=64 beta=1 C=f32:column",
+    f"gemm m=256 n=263 k=519 batch_count=3 {COOPERATIVE}",
+    "gemm m=256 n=264 k=520 A=f32 cta_m=64 cta_n=64 split_k_slices=3",
+    "gemm m=256 n=264 k=528 A=e4m3 D=f32 cta_m=64 cta_n=64",
+    "gemm m=32 n=32 k=32 batch_count=3 schedule=block",
+    "transpose m=256 n=528 dtype=f16 variant=vectorized,tma,realigned,padded",
 ]
 
 
@@ -106,9 +141,11 @@ def all_kernels():
         *HARD_TO_CHECK,
         *REPEATABLE,
         *SANITIZED,
+        *TAKEN_HOME,
     ]
     pairs = [*((line, card) for line in lines for card in HOPPER), *OTHER_TARGETS]
-    return list(dict.fromkeys(case.kernel for line, card in pairs for case in cases(line, card)))
+    kernels = dict.fromkeys(case.kernel for line, card in pairs for case in cases(line, card))
+    return [*kernels, *USERS_KERNELS]
 
 
 def main():

@@ -12,35 +12,22 @@ import gpu_cases
 from support import FAULTS, case, cases
 from tileprof.profiles import timing
 from tileprof.profiles.bench import Bench, Launcher
-from tileprof.profiles.builder import Builder, LocalCompilers
 from tileprof.profiles.cache import Cache
 from tileprof.profiles.device import find_device
 from tileprof.profiles.runner import Runner
+from tileprof.profiles.settings import Settings
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(scope="module")
-def artifact():
-    cache = Cache()
-    builder = Builder(cache, "sm_90a", LocalCompilers(), 300)
-
-    def build(made):
-        assert builder.submit(made.kernel).result().failure == ""
-        return cache.load(made.kernel, "sm_90a")
-
-    yield build
-    builder.close()
-
-
-@pytest.fixture(scope="module")
-def failures(artifact):
+def failures(builder):
     """Runs in the child process, so that a crash fails one test."""
-    runner = Runner(find_device(), Cache(), "warm", 60)
+    runner = Runner(
+        find_device(), Cache().runtime, builder.artifact, Settings(l2="warm", timeout=60)
+    )
 
     def run(some_cases):
-        for made in some_cases:
-            artifact(made)
         outcomes = {made: runner.measure([made], timing.SCREEN)[0] for made in some_cases}
         return [
             (made.kernel.name, x.reason)
@@ -58,10 +45,10 @@ def bench():
 
 
 @pytest.fixture
-def opened(bench, artifact):
+def opened(bench, builder):
     def launcher(made, l2="warm"):
-        bench.open(made.problem, l2)
-        return Launcher(bench, made, artifact(made))
+        bench.open(made.problem, Settings(l2=l2))
+        return Launcher(bench, made, builder.artifact(made.kernel))
 
     return launcher
 
@@ -163,7 +150,7 @@ def test_the_time_agrees_with_torchs_profiler_over_the_same_replays(bench, opene
 )
 def test_the_baseline_computes_the_same_product_and_copies_nothing(bench, flags):
     made = case(f"gemm m=1024 n=768 k=512 {flags}")
-    bench.open(made.problem, "warm")
+    bench.open(made.problem, Settings(l2="warm"))
     (cublas,) = bench.workload.baselines()
     cublas.run(0)
     cublas.prepare()

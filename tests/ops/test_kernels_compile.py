@@ -2,19 +2,27 @@
 
 import pytest
 
-from support import accepted, case, draw_multistage, draw_transpose, draw_wgmma
-from tileprof.ops.gemm import hopper_plan, multistage_plan
+from support import H100, accepted, case, draw_block, draw_multistage, draw_transpose, draw_wgmma
+from tileprof.ops.gemm import block_plan, hopper_plan, multistage_plan
 from tileprof.ops.targets import TARGETS, known_cards
 from tileprof.profiles.builder import Builder, LocalCompilers
 from tileprof.profiles.cache import Cache
+from tileprof.reports.explain.facts import Facts
+from tileprof.reports.explain.outline import Explanation
+from tileprof.reports.explain.page import page
 
 DRAWN = (
-    accepted(draw_wgmma, 8, 0) + accepted(draw_multistage, 8, 0) + accepted(draw_transpose, 4, 0)
+    accepted(draw_wgmma, 8, 0)
+    + accepted(draw_multistage, 8, 0)
+    + accepted(draw_block, 8, 0)
+    + accepted(draw_transpose, 16, 0)
 )
 FIRST_EXAMPLES = [
     "gemm m=4096 n=4096 k=4096 A=bf16:row B=bf16:column",
     "gemm m=4096 n=4096 k=4096 cta_m=256 cta_n=128 cta_k=32 stages=3",
     "transpose m=2048 n=4096 dtype=f32",
+    "transpose m=2047 n=4097 dtype=f16",
+    "gemm m=24 n=17 k=9 batch_count=100000",
 ]
 
 
@@ -32,14 +40,19 @@ def built(folder, arch, kernels):
 def planned_bytes(kernel):
     if hasattr(kernel, "shared_bytes"):
         return kernel.shared_bytes
-    return (hopper_plan if kernel.is_wgmma else multistage_plan).shared_bytes(kernel)
+    return {"multistage": multistage_plan, "block": block_plan}.get(
+        kernel.schedule, hopper_plan
+    ).shared_bytes(kernel)
 
 
 def test_what_the_rules_accept_compiles_in_the_shared_memory_that_they_count(cache_dir):
     kernels = [case(line).kernel for line in DRAWN]
     records = [artifact.record for artifact in built(cache_dir, "sm_90a", kernels)]
     assert [record["shared_bytes"] for record in records] == list(map(planned_bytes, kernels))
-    assert all(record["layouts"] for record in records)
+    for line, record in zip(DRAWN, records, strict=True):
+        explained = Explanation("", Facts(case(line), record, H100), [])
+        assert 1 <= explained.as_json()["conflicts"] <= 32
+        assert "<svg" in page([explained])
 
 
 @pytest.mark.parametrize("arch", TARGETS)

@@ -35,7 +35,9 @@ class _Buffer(Fixed):
         self.thread, self.threads = cute.arch.thread_idx()[0], block_plan.threads(kernel)
 
     def _tensor(self, element: Any, address: Any, align: int, layout: Any) -> Any:
-        record.note_shared(f"s{self.name}", layout, cute.make_swizzle(0, 0, 0), on="layout")
+        record.note_shared(
+            f"s{self.name}", layout, cute.make_swizzle(0, 0, 0), self.size, on="layout"
+        )
         pointer = cute.make_ptr(element, address, cutlass.AddressSpace.smem, assumed_align=align)
         return cute.make_tensor(pointer, layout)
 
@@ -54,9 +56,9 @@ class PaddedBuffer(_Buffer):
         """This thread's: each one's shared and global address, and whether it exists in each."""
         vector, lines = VECTOR_BYTES // self.size, self.plan.shape[1 - self.inner]
         per_line = ceil_div(self.plan.shape[self.inner], vector)
-        lanes = [Mode(per_line, self.inner, vector), Mode(lines, 1 - self.inner, 1)]
         shared = SharedTile(self.base, self._layout(), Swizzle(), self.size)
-        Partition(self.plan.shape, lanes, []).note(name, instruction, 16, shared, self.name)
+        access = Partition.numbered(self.plan.shape, self.inner, vector, self.threads)
+        access.note(name, instruction, 16, shared, self.name)
         found = []
         for first in range(0, self.problems * lines * per_line, self.threads):
             number = Uint32(self.thread + first)

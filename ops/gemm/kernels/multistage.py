@@ -5,7 +5,6 @@ one k-block ahead, also across k-tiles. There is one barrier per k-tile: past it
 has arrived and the current one is wholly in registers, so it is refilled at once.
 
 A unit's last k-tile, the only one that can be ragged, is taken first. The loop then checks no k.
-Every second wave of blocks takes the rest backwards, beginning with what the last wave left in L2.
 """
 
 from typing import Any
@@ -48,7 +47,7 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
     ring = kernel.stages * (_stage_bytes(kernel, 0) + _stage_bytes(kernel, 1))
     record.launch(
         _gemm,
-        (kernel, inputs, out, work, INTEGERS.divisor(args.resident * (1 + pairs_up(kernel)))),
+        (kernel, inputs, out, work),
         kernel.name,
         blocks=work.workers,
         threads=threads(kernel),
@@ -118,11 +117,9 @@ class _Copier(Fixed):
 
 class _Pipeline(Fixed):
     def __init__(
-        self, kernel: GemmKernel, inputs: Any, unit: Unit, where: Place, base: Any, backwards: Any
+        self, kernel: GemmKernel, inputs: Any, unit: Unit, where: Place, base: Any
     ) -> None:
         thread, _, _ = cute.arch.thread_idx()
-        self.k_before = unit.k_first - 1 + backwards * unit.k_count
-        self.direction = 1 - 2 * backwards
         self.unit, self.stages = unit, kernel.stages
         self.stride = _stage_bytes(kernel, 0) + _stage_bytes(kernel, 1)
         self.k_step = kernel.inst[2]
@@ -138,9 +135,7 @@ class _Pipeline(Fixed):
     def fill(self, offset: Any, turn: Any, ragged: bool = False) -> None:
         """Start the copy of the k-tile that is multiplied in this turn, if there is one."""
         unit = self.unit
-        k_tile = (
-            unit.k_first + unit.k_count - 1 if ragged else self.k_before + self.direction * turn
-        )
+        k_tile = unit.k_first + (unit.k_count if ragged else turn) - 1
         for copier in self.copiers:
             copier.copy(offset, k_tile, turn < unit.k_count, ragged)
         cute.arch.cp_async_commit_group()
@@ -165,14 +160,13 @@ class _Pipeline(Fixed):
 
 
 @cute.kernel
-def _gemm(kernel: cutlass.Constexpr, inputs: Any, out: Output, work: Work, by_wave: Any) -> None:
+def _gemm(kernel: cutlass.Constexpr, inputs: Any, out: Output, work: Work) -> None:
     thread, _, _ = cute.arch.thread_idx()
     block, _, _ = cute.arch.block_idx()
     unit = schedule.unit_at(kernel.split, work, block, 0, INTEGERS)
-    backwards = divmod(block, by_wave)[0] & 1
     where = place(kernel, work, unit.tile)
     base = memory.shared_base(BANK_ROW_BYTES)
-    pipeline = _Pipeline(kernel, inputs, unit, where, base, backwards)
+    pipeline = _Pipeline(kernel, inputs, unit, where, base)
     if cutlass.const_expr(kernel.pdl):
         cute.arch.griddepcontrol_launch_dependents()
         cute.arch.griddepcontrol_wait()

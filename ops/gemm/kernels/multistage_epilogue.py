@@ -8,7 +8,7 @@ from cutlass import cute
 
 from ...kernels import memory
 from ...kernels.convert import pack, unpack
-from ...kernels.tiles import Fixed, Mode, Partition, SharedTile, along, plus
+from ...kernels.tiles import Fixed, Partition, SharedTile, along, plus
 from ..kernel import GemmKernel
 from ..multistage_plan import exchange, threads
 from .output import OutputTile
@@ -64,10 +64,11 @@ class Exchange(Fixed):
 
     def _note(self, writes: Partition, run: int) -> None:
         size, length = self.dtype.size, self.kernel.tile[self.inner]
-        writes.note("write sums", "st.shared", min(memory.WIDEST, run * size), self.buffer)
-        lanes = [Mode(length // self.vector, self.inner, self.vector)]
-        lanes.append(Mode(self.lines, 1 - self.inner, 1))
-        reads = Partition(along(self.inner, length, self.lines), lanes, [])
+        buffered = along(self.inner, length, self.lines)
+        writes.over(buffered).note(
+            "write sums", "st.shared", min(memory.WIDEST, run * size), self.buffer
+        )
+        reads = Partition.numbered(buffered, self.inner, self.vector, threads(self.kernel))
         reads.note("read sums", "ld.shared", min(memory.WIDEST, self.vector * size), self.buffer)
         if not self.slots:
             self.tile.note_d(reads, self.vector)

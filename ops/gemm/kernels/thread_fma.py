@@ -6,24 +6,10 @@ from cutlass import cute
 
 from ...kernels import memory, record
 from ...kernels.convert import NUMERIC, unpack
-from ...kernels.tiles import Fixed, Mode, Partition, SharedTile, plus
+from ...kernels.tiles import Fixed, Mode, Partition, SharedTile
 from ..kernel import GemmKernel
 from ..multistage_plan import lanes, simt_run, span
-from .warp_mma import warp_modes
-
-
-class _Runs(Fixed):
-    """Reads a thread's runs of A or B at one k."""
-
-    def __init__(self, access: Partition, tile: SharedTile, size: int, thread: Any) -> None:
-        self.steps, self.size, self.tile = access.steps, size, tile.at(access.origin(thread)).kept()
-
-    def read(self, offset: Any, k: int) -> memory.Words:
-        tile = self.tile.shifted(offset)
-        addresses = [tile.address(plus(step, (0, k))) for step in self.steps]
-        return memory.join(
-            [word for at in addresses for word in memory.load(at, self.size)], self.size
-        )
+from .stage_reader import StageReader, warp_modes
 
 
 class ThreadFma(Fixed):
@@ -49,8 +35,7 @@ class ThreadFma(Fixed):
                 [*own, *warp_modes(kernel, warp_steps, side)],
                 [Mode(repeats[side], 0, span(kernel, side))],
             )
-            access.note(f"read s{'AB'[side]}", "ld.shared", runs[side] * tile.size, tile)
-            self.readers.append(_Runs(access, tile, runs[side] * tile.size, thread))
+            self.readers.append(StageReader(side, access, tile, thread, runs[side] * tile.size))
         self.partition = Partition(
             (kernel.tile[0], kernel.tile[1]),
             [*lane_modes, *warp_modes(kernel, warp_steps)],

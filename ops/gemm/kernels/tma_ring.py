@@ -62,7 +62,7 @@ def make_load(kernel: GemmKernel, side: int, matrix: Any) -> Any:
         else cpasync.CopyBulkTensorTileG2SOp()
     )
     swizzle, stages = stage_swizzle(kernel, side), stage_layout(kernel, side)
-    record.note_shared(f"s{'AB'[side]}", stages, swizzle)
+    record.note_shared(f"s{'AB'[side]}", stages, swizzle, kernel.operands.a.dtype.size)
     record.note_hardware(f"copy {'AB'[side]}", "TMA multicast" if sharers > 1 else "TMA")
     # Slicing a swizzled layout aborts the compiler where the stage stride is no power of two.
     one_stage = cute.make_composed_layout(swizzle, 0, cute.select(stages, mode=[0, 1]))
@@ -134,7 +134,7 @@ class Loader(Fixed):
             tiled = cute.local_tile(
                 load.tma_tensor, (kernel.tile[side], kernel.tile[2]), (None, None, None)
             )
-            record.note_layout(f"g{'AB'[side]}", tiled.layout)
+            record.note_layout(f"g{'AB'[side]}, for TMA", tiled.layout)
             target, source = cpasync.tma_partition(
                 load.atom,
                 share if sharers > 1 else 0,

@@ -13,65 +13,38 @@ from cutlass import Float32, Float64, Int32, Int64
 from ...dtypes import F16, F32, F64
 from ...kernels import memory, record
 from ...kernels.convert import pack, ptx_name, unpack, wide
-from ...kernels.tiles import Fixed, Mode, Partition, SharedTile, plus
+from ...kernels.tiles import Fixed, Mode, Partition, SharedTile
 from ..kernel import GemmKernel
 from ..multistage_plan import span, stage
+from .stage_reader import StageReader, warp_modes
 
 
-def warp_modes(kernel: GemmKernel, steps: tuple[int, int], side: int | None = None) -> list[Mode]:
-    """Where the warps lie in the output tile, or in a stage of A (side 0) or B (side 1)."""
-    warps = kernel.warps
-    if side is None:
-        return [Mode(warps[0], 0, steps[0]), Mode(warps[1], 1, steps[1]), Mode(warps[2], 0, 0)]
-    across = [Mode(warps[axis], 0, steps[axis] * (axis == side)) for axis in (0, 1)]
-    return [*across, Mode(warps[2], 1, kernel.tile[2] // warps[2])]
-
-
-class _Fragments(Fixed):
-    """Reads one k-block of A or B. Registers come in the order that the instructions take them."""
-
-    def __init__(self, kernel: GemmKernel, side: int, tile: SharedTile, thread: Any) -> None:
-        size, plan = tile.size, stage(kernel, side)
-        per_register = max(1, 4 // size)
-        core_k = 4 * per_register
-        matrices = [
-            Mode(kernel.inst[side] // 8, 0, 8),
-            Mode(kernel.inst[2] // core_k, 1, core_k),
-            Mode(kernel.tile[side] // span(kernel, side), 0, span(kernel, side)),
-        ]
-        warps = warp_modes(kernel, (kernel.inst[0], kernel.inst[1]), side)
-        core = [Mode(4, 1, per_register), Mode(8, 0, 1)]
-        held = Partition(
-            (kernel.inst[side], kernel.inst[2]), core, [Mode(per_register, 1, 1), *matrices[:2]]
+def _fragments(kernel: GemmKernel, side: int, tile: SharedTile, thread: Any) -> StageReader:
+    """Of A or B. Registers come in the order that the instructions take them."""
+    size, plan = tile.size, stage(kernel, side)
+    per_register, transposed = max(1, 4 // size), plan.inner == 0
+    core, core_k = [Mode(4, 1, per_register), Mode(8, 0, 1)], 4 * per_register
+    matrices = [
+        Mode(kernel.inst[side] // 8, 0, 8),
+        Mode(kernel.inst[2] // core_k, 1, core_k),
+        Mode(kernel.tile[side] // span(kernel, side), 0, span(kernel, side)),
+    ]
+    shape = (kernel.inst[side], kernel.inst[2])
+    held = Partition(shape, core, [Mode(per_register, 1, 1), *matrices[:2]])
+    record.note_fragment("AB"[side], shape, *held.layout())
+    warps = warp_modes(kernel, (kernel.inst[0], kernel.inst[1]), side)
+    whole_rows = plan.swizzle.run(16 // size) * size == 16
+    if whole_rows and (size == 2 or (size < 8 and not transposed)):
+        together, rest = _take(matrices, 4)
+        count = math.prod(mode.extent for mode in together)
+        spare = Mode(4 // count, 0, 0)  # lanes whose address is ignored
+        access = Partition(
+            plan.shape, [Mode(8, int(transposed), 1), *together, spare, *warps], rest
         )
-        record.note_fragment("AB"[side], held.shape, *held.layout())
-        whole_rows = plan.swizzle.run(16 // size) * size == 16
-        self.transposed = plan.inner == 0
-        self.matrices = 0
-        if whole_rows and (size == 2 or (size < 8 and not self.transposed)):
-            together, matrices = _take(matrices, 4)
-            self.matrices, self.size = math.prod(mode.extent for mode in together), 16
-            spare = Mode(4 // self.matrices, 0, 0)  # lanes whose address is ignored
-            lanes = [Mode(8, int(self.transposed), 1), *together, spare]
-        else:
-            run = 1 if self.transposed else plan.swizzle.run(per_register)
-            self.size = run * size
-            lanes = core
-            matrices = [Mode(per_register // run, 1, run), *matrices]
-        self.access = Partition(plan.shape, [*lanes, *warps], matrices)
-        instruction = "ldmatrix" if self.matrices else "ld.shared"
-        self.access.note(f"read s{'AB'[side]}", instruction, self.size, tile)
-        self.tile = tile.at(self.access.origin(thread)).kept()
-
-    def read(self, offset: Any, k: int) -> memory.Words:
-        tile = self.tile.shifted(offset)
-        addresses = [tile.address(plus(step, (0, k))) for step in self.access.steps]
-        if self.matrices:
-            loaded = [memory.load_matrices(at, self.matrices, self.transposed) for at in addresses]
-            return [word for words in loaded for word in words]
-        return memory.join(
-            [word for at in addresses for word in memory.load(at, self.size)], self.size
-        )
+        return StageReader(side, access, tile, thread, 16, count, transposed)
+    run = 1 if transposed else plan.swizzle.run(per_register)
+    access = Partition(plan.shape, [*core, *warps], [Mode(per_register // run, 1, run), *matrices])
+    return StageReader(side, access, tile, thread, run * size)
 
 
 def _take(modes: list[Mode], most: int) -> tuple[list[Mode], list[Mode]]:
@@ -88,7 +61,7 @@ def _take(modes: list[Mode], most: int) -> tuple[list[Mode], list[Mode]]:
 class WarpMma(Fixed):
     def __init__(self, kernel: GemmKernel, stages: list[SharedTile], thread: Any) -> None:
         self.kernel, self.accum = kernel, kernel.operands.accum
-        self.readers = [_Fragments(kernel, side, stages[side], thread) for side in (0, 1)]
+        self.readers = [_fragments(kernel, side, stages[side], thread) for side in (0, 1)]
         self.repeats = [kernel.tile[side] // span(kernel, side) for side in (0, 1)]
         self.runs = (1, 2)  # neighbouring sums that a thread holds, along M and along N
         self.partition = Partition(

@@ -216,7 +216,7 @@ class Epilogue(Fixed):
     def _buffer(self, index: int, width: int) -> SharedTile:
         layout, row_bytes = _piece_layout(self.kernel, width)
         size = self.kernel.operands.d.dtype.size
-        record.note_shared(f"sD, {width} wide", layout, hardware_swizzle(row_bytes))
+        record.note_shared(f"sD, {width} wide", layout, hardware_swizzle(row_bytes), size)
         base = self.base + index % self.plan.buffers * _buffer_bytes(self.kernel)
         return SharedTile(base, layout, element_swizzle(row_bytes, size), size)
 

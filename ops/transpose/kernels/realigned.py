@@ -62,8 +62,7 @@ class _Block(Fixed):
     def load(self) -> None:
         kernel, rows = self.kernel, self.shape[0]
         per_row = kernel.pitch // kernel.vector
-        lanes = [Mode(per_row, 1, kernel.vector), Mode(rows, 0, 1)]
-        access = Partition((rows, kernel.pitch), lanes, [])
+        access = Partition.numbered((rows, kernel.pitch), 1, kernel.vector, kernel.threads.total)
         access.note("load", "cp.async", VECTOR_BYTES, self.shared, "In")
         for first in range(0, rows * per_row, kernel.threads.total):
             number = Uint32(self.thread + first)

@@ -41,7 +41,7 @@ def _layout(kernel: TransposeKernel, inner: int) -> Any:
 
 def _descriptor(kernel: TransposeKernel, op: Any, matrix: Any, inner: int) -> Any:
     swizzle, layout = tma.hardware_swizzle(_row_bytes(kernel, inner)), _layout(kernel, inner)
-    record.note_shared("s1" if inner == _IN else "s2", layout, swizzle)
+    record.note_shared("s1" if inner == _IN else "s2", layout, swizzle, kernel.size)
     swizzled = cute.make_composed_layout(swizzle, 0, layout)
     return cpasync.make_tiled_tma_atom(op, matrix, swizzled, kernel.tile)
 

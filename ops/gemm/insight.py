@@ -1,0 +1,67 @@
+"""A GEMM's grid of tiles, and the flags that might mend what `explain` finds."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ..arith import ceil_div, round_up
+from ..insight import Changes, Grid, Insight, Topic
+from ..targets import Card
+from . import schedule
+from .case import Addresses, GemmCase
+from .problem import MatrixFlag
+
+
+def insight(case: GemmCase, card: Card) -> Insight:
+    modes = "A is (m,k,batch), B is (n,k,batch)"
+    if case.config.swap_ab:
+        modes = "swapped: A is the problem's B, as (n,k,batch), and D is (n,m,batch)"
+    return Insight(_grid(case, card), partial(_remedies, case), {"modes": modes})
+
+
+def _grid(case: GemmCase, card: Card) -> Grid:
+    p, c, kernel = case.problem, case.config, case.kernel
+    tile = (c.cta_m * c.cluster_m, c.cta_n * c.cluster_n)
+    arguments = case.arguments(Addresses(0, 0, 0, 0), (1, 0), 0, card.sms // kernel.cluster_size)
+    work = schedule.plan(kernel, arguments, schedule.PYTHON)
+
+    def visit(number: int) -> tuple[int, int]:
+        row, column, _ = schedule.tile_at(work, number, schedule.PYTHON)
+        return (column, row) if c.swap_ab else (row, column)
+
+    return Grid(
+        (ceil_div(p.m, tile[0]), ceil_div(p.n, tile[1]), p.batch),
+        tile,
+        kernel.cluster_size * c.split_k_slices / c.cta_batch,
+        visit,
+        kernel.is_wgmma,
+        kernel.split == "stream",
+    )
+
+
+def _remedies(case: GemmCase, topic: Topic, access: str) -> Sequence[Changes]:
+    c = case.config
+    halves = [{f"cta_{axis}": getattr(c, f"cta_{axis}") // 2} for axis in "nm"]
+    if topic == "spills":
+        return [{"warps_n": 2 * c.warps_n}, *halves]
+    if topic == "waves":
+        return [{"split_k_mode": "stream"}, {"split_k_slices": 2 * c.split_k_slices}, *halves]
+    operand = access.split(",")[0][-1]
+    if operand not in "ABCD":
+        return []
+    if topic == "conflicts":
+        layouts = {"multistage": ("swizzled", "padded"), "block": ("padded",)}.get(c.schedule, ())
+        return [{"smem_layout": name} for name in layouts if name != c.smem_layout]
+    return [{"copy_bytes": 16}, *_other_storage(case, operand)]
+
+
+def _other_storage(case: GemmCase, operand: str) -> list[Changes]:
+    """Rows of whole vectors, or the other layout. Both change the problem."""
+    p = case.problem
+    if case.config.swap_ab:
+        operand = {"A": "B", "B": "A"}.get(operand, operand)
+    matrix = getattr(p, operand.lower())
+    by_rows = matrix.layout == "row"
+    side = {"A": "mk", "B": "kn"}.get(operand, "mn")[by_rows]
+    padded = round_up(getattr(p, side), 16 // matrix.dtype.size)
+    turned = MatrixFlag(matrix.dtype, "column" if by_rows else "row")
+    return [{side: padded}] if padded != getattr(p, side) else [{operand: turned}]

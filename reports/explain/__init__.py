@@ -1,0 +1,1 @@
+"""A kernel followed back to its layouts: facts, findings, and their views."""

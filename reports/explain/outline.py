@@ -1,0 +1,128 @@
+"""An explanation as sections of labelled lines, which the terminal and the page both show."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..rows import command, text
+from .facts import Facts
+from .findings import Finding
+
+_ORDER_SHOWN = (8, 8)
+_JSON_ORDER = (64, 64)
+
+
+class Explanation(NamedTuple):
+    operation: str
+    facts: Facts
+    findings: Sequence[Finding]
+
+    @property
+    def flags(self) -> dict[str, object]:
+        case = self.facts.case
+        return {**case.problem.cells(), **case.flags(), "arch": self.facts.card.target.name}
+
+    def as_json(self) -> dict[str, Any]:
+        facts = self.facts
+        return {
+            "kernel": facts.case.kernel.name,
+            "command": command(self.operation, self.flags),
+            "flags": self.flags,
+            "card": facts.card.name,
+            "layouts": {"global": facts.tensors(), "shared": facts.shared(), "mma": facts.mma()},
+            "accesses": facts.access_facts(),
+            "conflicts": max(cost.conflicts or 1 for cost in facts.costs.values()),
+            "resources": facts.resources(),
+            "tile_order": facts.tile_order(_JSON_ORDER),
+            "findings": [{**x._asdict(), "text": str(x)} for x in self.findings],
+        }
+
+
+class Line(NamedTuple):
+    label: str
+    values: list[str]  # one for each explanation
+
+    @property
+    def differs(self) -> bool:
+        return len(set(self.values)) > 1
+
+
+def outline(explanations: Sequence[Explanation]) -> dict[str, list[Line]]:
+    """Each label that any of them has, in its place."""
+    each = [dict(_sections(x, explanations)) for x in explanations]
+    merged = {}
+    for title in dict.fromkeys(title for sections in each for title in sections):
+        own = [sections.get(title, {}) for sections in each]
+        labels: list[str] = []
+        for lines in own:
+            at = 0
+            for label in lines:
+                if label not in labels:
+                    labels.insert(at, label)
+                at = labels.index(label) + 1
+        if labels:
+            merged[title] = [
+                Line(label, [lines.get(label, "") for lines in own]) for label in labels
+            ]
+    return merged
+
+
+def _sections(
+    one: Explanation, all_: Sequence[Explanation]
+) -> Iterator[tuple[str, dict[str, str]]]:
+    facts, problem = one.facts, one.facts.case.problem
+    differing = [name for name, x in one.flags.items() if any(y.flags.get(name) != x for y in all_)]
+    kernel = {"problem": f"{problem.size_label} {problem.kind_label}", "kernel": facts.case.label}
+    kernel |= {"target": facts.card.target.name, **facts.insight.remarks}
+    yield "Kernel", kernel | {f"--{name}": text(one.flags[name]) for name in differing}
+    yield "Global memory: tensors (m) and their tiles (g)", facts.tensors()
+    yield "Shared memory", facts.shared()
+    yield "MMA: (thread, value) to an element of the tile", facts.mma()
+    lines = {}
+    for access in facts.access_facts():
+        lines[access["name"]] = _summary(access)
+        if access["threads"]:
+            tile = "x".join(map(str, access["tile"]))
+            rows = f", as row + {access['rows']} * column" * (access["rows"] != access["tile"][0])
+            lines[f"{access['name']}: threads"] = access["threads"]
+            lines[f"{access['name']}: values"] = f"{access['values']} on {tile}{rows}"
+    yield "Accesses, for one warp's request", lines
+    yield "Resources", _resources(facts)
+    yield "Tile order", {"m down, n across": _order(facts)}
+    yield "Findings", {"": "\n".join(f"- {x}" for x in one.findings) or "none"}
+
+
+def _summary(access: dict[str, Any]) -> str:
+    if access["vector_bytes"] is None:
+        return f"{access['instruction']}: addressed by the hardware, no bank conflicts"
+    parts = [f"{access['instruction']} of {access['vector_bytes']} B"]
+    if access["sectors"]:
+        least = access["least_sectors"]
+        best = f" ({least:.3g} at best)" * (least < access["sectors"])
+        parts.append(f"{access['sectors']:.3g} sectors{best}")
+    if degree := access["conflicts"]:
+        parts.append(f"{degree}-way bank conflicts" if degree > 1 else "no bank conflicts")
+    return "; ".join(parts)
+
+
+def _resources(facts: Facts) -> dict[str, str]:
+    r, grid, card = facts.resources(), facts.insight.grid, facts.card
+    counts = " x ".join(map(str, r["tiles"][: 2 + (r["tiles"][2] > 1)]))
+    return {
+        "threads": str(r["threads"]),
+        "registers": f"{r['registers']} a thread, {r['spill_bytes']} bytes spilled",
+        "shared memory": "{shared_bytes:,} of {shared_limit:,} bytes".format(**r),
+        "occupancy": "{occupancy:.0%}: {blocks_per_sm} per SM, limited by {limited_by}".format(**r),
+        "tiles": f"{counts} of {grid.tile[0]}x{grid.tile[1]}: {r['blocks']:,} blocks of work",
+        "waves": f"{r['waves']:.2f} on {card.name}'s {card.sms} SMs, {r['sm_use']:.0%} busy",
+    }
+
+
+def _order(facts: Facts) -> str:
+    order, tiles = facts.tile_order(_ORDER_SHOWN), facts.insight.grid.tiles
+    cells = [["-" if number is None else str(number) for number in row] for row in order]
+    width, more = (
+        max(len(cell) for row in cells for cell in row),
+        " ..." * (tiles[1] > len(order[0])),
+    )
+    lines = [" ".join(cell.rjust(width) for cell in row) + more for row in cells]
+    return "\n".join(lines + ["..."] * (tiles[0] > len(order)))
