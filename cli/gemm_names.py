@@ -20,6 +20,7 @@ from .values import FOREIGN_TYPE, TYPE_ALIASES, BadValue
 _SUMS = {"h": F16, "s": F32, "d": F64, "i": S32}
 _LAYOUTS = {"t": "row", "n": "column"}
 _TYPE_ORDER = ("A type", "B type", "accum", "C type", "D type")
+_ARITHMETIC = r"([hsdi]?)(\d+|(?<=[hsdi])64x\d+x\d+|)(fastaccum|)(tf32|f16|bf16|)(gemm|)"
 _ENDS = ("", "*")
 _LACKING = {
     r"sm1\d\d[af]?|[12]sm": "an SM100 or later kernel, and tileprof has none of their instructions",
@@ -97,7 +98,7 @@ class _Reader:
             r"cutlass3x|wgmma|warpspecialized": self._wgmma,
             r"tileprof": self._own_name,
             f"({'|'.join(SCHEDULES)})": self._schedule,
-            r"([hsdi]?)(\d+|64x\d+x\d+|)(fastaccum|)(tf32|f16|bf16|)(gemm|)": self._arithmetic,
+            _ARITHMETIC: self._arithmetic,
             r"(\d{1,4}x\d{0,4}x?\d{0,4})": self._shape,
             r"([tn]{2,4})": self._layouts,
             r"align(\d{1,2}(?:x\d{1,2})*)": self._alignment,
@@ -113,7 +114,7 @@ class _Reader:
             self._types(piece)
         elif re.fullmatch(r"\d{1,4}", piece) and self.previous not in _ENDS:
             self._number(int(piece))
-        elif not re.fullmatch(r"\d+", piece) and (
+        elif not re.fullmatch(rf"\d+|{FOREIGN_TYPE.pattern}", piece) and (
             found := next(
                 ((f, m) for x, f in readers.items() if (m := re.fullmatch(x, piece))), None
             )
@@ -251,7 +252,7 @@ class _Reader:
 
     def _split(self, mode: str) -> None:
         (self.fixed if self.own else self.usual)["split_k_mode"] = mode
-        if mode != "stream":
+        if mode == "serial":
             self.usual["split_k_slices"] = 2
 
     def _switch(self, piece: str) -> None:

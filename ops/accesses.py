@@ -11,7 +11,7 @@ from .swizzle import Swizzle
 
 Coord = tuple[int, int]
 Note = Mapping[str, Any]  # see `kernels.record`
-_WARPS, _STEPS = 3, 6  # that are looked at; the rest repeat them
+_WARPS, _STEPS = 4, 4  # that are looked at; the rest repeat them
 _GLOBAL = ("cp.async", "global")
 
 
@@ -141,10 +141,17 @@ def cost(name: str, note: Note, addressing: Addressing) -> Cost:
     if not requests:
         return found
     size = note["bytes"]
-    return found._replace(
-        sectors=fmean(banks.sectors(request, size) for request in requests),
-        least_sectors=fmean(ceil_div(len({*x} - {None}) * size, SECTOR_BYTES) for x in requests),
+    least = fmean(ceil_div(len({*x} - {None}) * size, SECTOR_BYTES) for x in requests)
+    found = found._replace(
+        sectors=fmean(banks.sectors(x, size) for x in requests), least_sectors=least
     )
+    if (note["instruction"], size) == ("cp.async", 16):
+        pairs = zip(requests, shared_requests(name, note, addressing), strict=True)
+        sectors, passes = zip(*(banks.bypassing_copy(*pair) for pair in pairs), strict=True)
+        return found._replace(
+            sectors=fmean(sectors), wavefronts=max(fmean(passes), found.wavefronts or 0)
+        )
+    return found
 
 
 def worst_conflict(notes: Mapping[str, Note], addressing: Addressing) -> int:

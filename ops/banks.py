@@ -46,6 +46,22 @@ def sectors(request: Request, size: int) -> int:
     return len(_units(request, size, SECTOR_BYTES))
 
 
+def bypassing_copy(source: Request, target: Request) -> tuple[int, int]:
+    """The sectors and the wavefronts of a 16-byte cp.async, which L2 serves without L1.
+
+    A sector whose halves land in different 32-byte blocks of shared memory is fetched twice, and a
+    wavefront takes one cache line to one row of the banks. Nsight Compute shows both on an H200.
+    """
+    lanes = [(x, y) for x, y in zip(source, target, strict=True) if x is not None and y is not None]
+    fetched = {(x // SECTOR_BYTES, y // SECTOR_BYTES) for x, y in lanes}
+    times = Counter(sector for sector, _ in fetched)
+    row = BANKS * BANK_BYTES
+    writes = {
+        (x // row, y // row, times[x // SECTOR_BYTES] > 1 and x % SECTOR_BYTES) for x, y in lanes
+    }
+    return len(fetched), len(writes)
+
+
 def _units(request: Request, size: int, unit: int) -> set[int]:
     return {
         number

@@ -4,7 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from cuda.bindings import driver
@@ -26,6 +26,7 @@ _current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device
 _current_stream = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream
 )
+_is_capturing = torch.cuda.is_current_stream_capturing
 _loaded: dict[tuple[Kernel, int], LoadedKernel] = {}  # for good: graphs may refer to them
 _loading = threading.Lock()
 
@@ -46,23 +47,36 @@ def load_kernel(kernel: Kernel, index: int, cache_dir: Path | None) -> LoadedKer
         return _loaded[kernel, index]
 
 
-class _Counters:
-    """Zeros for each stream, which kernels leave as zeros. A graph gets its own, since it may be
-    replayed on any stream.
+class _Memory(NamedTuple):
+    capture: int
+    sizes: tuple[int, int]
+    addresses: list[int]
+    tensors: tuple[torch.Tensor, torch.Tensor]
+
+
+class _Workspaces:
+    """Scratch memory, and counters that kernels leave as zeros, for each stream. A graph gets its
+    own, since it may be replayed on any stream.
     """
 
     def __init__(self) -> None:
-        self._held: dict[tuple[int, int], tuple[int, torch.Tensor]] = {}
+        self._held: dict[tuple[int, int], _Memory] = {}
 
-    def address(self, index: int, stream: int, size: int) -> int:
-        capture = 0
-        if torch.cuda.is_current_stream_capturing():
-            capture = int(driver.cuStreamGetCaptureInfo(stream)[2])
-        owner, zeros = self._held.get((index, stream), (-1, None))
-        if zeros is None or owner != capture or len(zeros) < size:
-            zeros = torch.zeros(size, dtype=torch.uint8, device=index)
-            self._held[index, stream] = (capture, zeros)
-        return zeros.data_ptr()
+    def get(self, index: int, stream: int, scratch: int, counters: int) -> _Memory:
+        capture = int(driver.cuStreamGetCaptureInfo(stream)[2]) if _is_capturing() else 0
+        held = self._held.get((index, stream))
+        if held and held.capture == capture:
+            if scratch <= held.sizes[0] and counters <= held.sizes[1]:
+                return held
+            scratch, counters = max(scratch, held.sizes[0]), max(counters, held.sizes[1])
+        # What these replace, torch lends out again only to later work on this stream.
+        tensors = (
+            torch.empty(scratch, dtype=torch.uint8, device=index),
+            torch.zeros(counters, dtype=torch.uint8, device=index),
+        )
+        addresses = [tensor.data_ptr() for tensor in tensors]
+        held = self._held[index, stream] = _Memory(capture, (scratch, counters), addresses, tensors)
+        return held
 
 
 class _Plan:
@@ -73,10 +87,10 @@ class _Plan:
     ) -> None:
         arguments = binding.arguments(kernel.resident)
         self.output, self.device, self.index = binding.output, on, on.index
-        self.launch, self.lock = Launch(kernel, arguments), threading.Lock()
+        self.launch = Launch(kernel, arguments)
         self.scratch = binding.case.scratch_bytes(kernel.resident)
         self.counters = binding.counter_bytes(kernel.resident)
-        memories = [*names, *["scratch"] * bool(self.scratch), *["counters"] * bool(self.counters)]
+        memories = [*names, *["scratch", "counters"] * bool(self.scratch)]
         self.slots = [
             (arguments._fields.index(field), memories.index(name), getattr(arguments, field))
             for field, name in binding.pointers.items()
@@ -93,7 +107,7 @@ class Dispatcher:
     ) -> None:
         self._bind, self._names, self._cache_dir = bind, names, cache_dir
         self._plans: dict[Any, _Plan] = {}
-        self._counters = _Counters()
+        self._workspaces, self._lock = _Workspaces(), threading.Lock()
 
     def __call__(self, tensors: list[Any], scalars: tuple[Any, ...]) -> torch.Tensor:
         try:
@@ -122,12 +136,10 @@ class Dispatcher:
                     f"alignment of {align} that this kernel needs; pass a contiguous copy"
                 )
         stream = _current_stream(plan.index)
-        if plan.scratch:  # torch lends it out again only to later work on this stream
-            scratch = torch.empty(plan.scratch, dtype=torch.uint8, device=plan.device)
-            addresses.append(scratch.data_ptr())
-        if plan.counters:
-            addresses.append(self._counters.address(plan.index, stream, plan.counters))
-        with plan.lock:
+        with self._lock:  # threads may share a plan, and a stream's workspace
+            if plan.scratch:
+                sizes = (plan.scratch, plan.counters)
+                addresses += self._workspaces.get(plan.index, stream, *sizes).addresses
             words = plan.launch.words
             for slot, number, offset in plan.slots:
                 words[slot] = addresses[number] + offset

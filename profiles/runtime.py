@@ -43,7 +43,11 @@ class LoadedKernel:
         )
         name = ENTRY_POINT.encode()
         self.check(library.CuteDSLRT_Module_Get_Function(byref(self.function), self._module, name))
-        self.resident = _resident_clusters(artifact, sms)
+        self.resident, self._probe = sms, None
+        if artifact.record["cluster"] > 1:
+            # It stays loaded: unloading is not allowed while a graph is being captured.
+            self._probe = checked(driver.cuModuleLoadData(artifact.cubin))
+            self.resident = _resident_clusters(self._probe, artifact.record, sms)
 
     def check(self, code: int) -> None:
         if code:
@@ -55,6 +59,8 @@ class LoadedKernel:
 
     def unload(self) -> None:
         self.check(self.library.CuteDSLRT_Module_Destroy(self._module))
+        if self._probe is not None:
+            checked(driver.cuModuleUnload(self._probe))
 
 
 class Launch:
@@ -80,28 +86,21 @@ class Launch:
             self._check(code)
 
 
-def _resident_clusters(artifact: Artifact, sms: int) -> int:
+def _resident_clusters(module: Any, record: dict[str, Any], sms: int) -> int:
     """How many of the kernel's clusters the GPU runs at once, one block to an SM.
 
     Clusters cannot span the groups that SMs come in, and cards of one name differ in those.
     """
-    record = artifact.record
-    if record["cluster"] == 1:
-        return sms
-    module = checked(driver.cuModuleLoadData(artifact.cubin))
-    try:
-        function = checked(driver.cuModuleGetFunction(module, record["symbol"].encode()))
-        opt_in = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        checked(driver.cuFuncSetAttribute(function, opt_in, record["shared_bytes"]))
-        cluster = driver.CUlaunchAttribute()
-        cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        shape = cluster.value.clusterDim
-        shape.x, shape.y, shape.z = record["cluster"], 1, 1
-        config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = record["cluster"] * sms, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = record["threads"], 1, 1
-        config.sharedMemBytes, config.attrs, config.numAttrs = record["shared_bytes"], [cluster], 1
-        most = checked(driver.cuOccupancyMaxActiveClusters(function, config))
-        return min(most, sms // record["cluster"])
-    finally:
-        checked(driver.cuModuleUnload(module))
+    function = checked(driver.cuModuleGetFunction(module, record["symbol"].encode()))
+    opt_in = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    checked(driver.cuFuncSetAttribute(function, opt_in, record["shared_bytes"]))
+    cluster = driver.CUlaunchAttribute()
+    cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    shape = cluster.value.clusterDim
+    shape.x, shape.y, shape.z = record["cluster"], 1, 1
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = record["cluster"] * sms, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = record["threads"], 1, 1
+    config.sharedMemBytes, config.attrs, config.numAttrs = record["shared_bytes"], [cluster], 1
+    most = checked(driver.cuOccupancyMaxActiveClusters(function, config))
+    return min(most, sms // record["cluster"])

@@ -1,5 +1,6 @@
 import csv
 import io
+import socket
 from typing import NamedTuple
 
 import pytest
@@ -60,6 +61,14 @@ def builder():
     made = Builder(Cache(), "sm_90a", LocalCompilers(), 300)
     yield made
     made.close()
+
+
+@pytest.fixture
+def unused_port():
+    """On loopback. It stays bound, so nothing else can answer there."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 class Run(NamedTuple):

@@ -6,6 +6,7 @@ The variable FAULTS holds a fault for each `swizzle_size`, from 1 up, so one swe
 import ctypes
 import os
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import torch
@@ -48,6 +49,9 @@ class Faulty(bench.Bench):
             arguments = arguments._replace(k=arguments.k - 64)
         if fault == "unwritten_tile":
             arguments = arguments._replace(m=arguments.m - 8)
+        if fault == "no_transforms":
+            operands = kernel.spec.operands._replace(transforms=("identity",) * 4)
+            kernel = SimpleNamespace(spec=replace(kernel.spec, operands=operands))
         launch = self.launcher(kernel, arguments)
         output = self.workload.output
         address = arguments.d if hasattr(arguments, "d") else arguments.target

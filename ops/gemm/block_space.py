@@ -83,6 +83,7 @@ def microseconds(p: GemmProblem, kernel: GemmKernel, card: Card) -> float:
     overlap = min(resident, 8) + 1  # more blocks hide more of each other's phases
     steady = math.fsum(limit**overlap for limit in limits) ** (1 / overlap)
     alone = work * turns * max(2, threads / 128)  # one block, from its first load to its last store
+    steady += 0.05 * limits[1]  # among kernels that memory limits, the lighter one is faster
     return (_START + alone + steady) / CYCLES_PER_MICROSECOND
 
 

@@ -51,7 +51,10 @@ def _remedies(case: GemmCase, topic: Topic, access: str) -> Sequence[Changes]:
     if topic == "conflicts":
         layouts = {"multistage": ("swizzled", "padded"), "block": ("padded",)}.get(c.schedule, ())
         return [{"smem_layout": name} for name in layouts if name != c.smem_layout]
-    return [{"copy_bytes": 16}, *_other_storage(case, operand)]
+    unpadded = [{"smem_layout": "swizzled"}] * (
+        c.schedule == "multistage" and not case.kernel.is_simt
+    )
+    return [{"copy_bytes": 16}, *unpadded * (topic == "sectors"), *_other_storage(case, operand)]
 
 
 def _other_storage(case: GemmCase, operand: str) -> list[Changes]:

@@ -15,7 +15,7 @@ from ..targets import Card, Target
 from . import block_space, rules, space
 from .case import GemmCase
 from .config import GemmConfig
-from .kernel import Operands
+from .kernel import NO_TRANSFORMS, Operands
 from .problem import GemmProblem, make_problem
 from .tile_order import tile_orders
 
@@ -76,8 +76,8 @@ class GemmRequest:
     def _ranked(self, card: Card, any_size: bool) -> Iterator[GemmCase]:
         p, pins, target = self.problem, dict(self.given), card.target
         if block_space.is_required(pins, p):
-            if refusal := self._block_refusal(target):
-                raise refusal
+            if refusal := self._block_search(target).refusal(pins):
+                raise self._mended(refusal, target)
             timed: Iterable[Timed] = self._blocks(card, any_size)
         else:
             timed = self._tiled(card, any_size)
@@ -96,7 +96,8 @@ class GemmRequest:
         compiled = tuple(pin for pin in self.given if pin[0] not in _RUN_TIME)
         ranking = _ranking(compiled, p.operands, card)
         if isinstance(ranking, Refusal):
-            raise Refusal(ranking.reason, ranking.fix)
+            refusal = Refusal(ranking.reason, ranking.fix)
+            raise self._mended(refusal, card.target) if p.given_transforms else refusal
         if any_size and (pins.get("split_k_mode") != "parallel" or "split_k_slices" in pins):
             m, n = pins["cta_m"] * _REFERENCE_TILES, pins["cta_n"] * _REFERENCE_TILES
             return ranking.predictions((m, n, 8192, card.sms), False)
@@ -112,17 +113,33 @@ class GemmRequest:
         p, pins = self.problem, dict(self.given)
         configs = dict.fromkeys(self._block_search(card.target).valid(pins))
         if any_size:
-            p = replace(p, m=pins["cta_m"], n=pins["cta_n"], batch=1000 * card.sms)
+            p = replace(
+                p, m=pins["cta_m"], n=pins["cta_n"], k=pins.get("cta_k", p.k), batch=1000 * card.sms
+            )
         kernels = ((config.kernel(self.problem.operands), config) for config in configs)
         return sorted((block_space.microseconds(p, kernel, card), c) for kernel, c in kernels)
 
-    def _block_refusal(self, target: Target) -> Refusal | None:
-        refusal = self._block_search(target).refusal(dict(self.given))
-        if refusal and (not refusal.fix or "schedule" in refusal.fix):
-            smaller = replace(self, problem=replace(self.problem, m=32, n=32, k=32))
-            if smaller._block_search(target).refusal(dict(self.given)) is None:
-                return Refusal(refusal.reason, _BLOCK_SIZES)
-        return refusal
+    def _is_valid(self, target: Target) -> bool:
+        p, pins = self.problem, dict(self.given)
+        search = (
+            self._block_search(target)
+            if block_space.is_required(pins, p)
+            else _tiled_search(p.operands, target, p)
+        )
+        return next(search.valid(pins), None) is not None
+
+    def _mended(self, refusal: Refusal, target: Target) -> Refusal:
+        """Where no change within the schedule helps: a problem that fits a block, or no flags."""
+        p, pins = self.problem, dict(self.given)
+        if refusal.fix and not ("schedule" in refusal.fix and block_space.is_required(pins, p)):
+            return refusal
+        small, plain = replace(p, m=32, n=32, k=32), replace(p, transforms=NO_TRANSFORMS)
+        unpinned = dict.fromkeys(pins)
+        ways: list[tuple[GemmRequest, Pins]] = [(replace(self, problem=small), _BLOCK_SIZES)]
+        ways += [(GemmRequest(p, ()), unpinned), (GemmRequest(small, ()), unpinned | _BLOCK_SIZES)]
+        ways += [(GemmRequest(plain, ()), unpinned | dict.fromkeys(p.given_transforms))]
+        fix = next((fix for request, fix in ways if request._is_valid(target)), None)
+        return Refusal(refusal.reason, fix)
 
     def _orders(self, config: GemmConfig, card: Card) -> Iterator[GemmCase]:
         if config.schedule == "block":

@@ -82,17 +82,18 @@ def _cost(case: TransposeCase, card: Card) -> float:
     p, c, kernel = case.problem, case.config, case.kernel
     covered = case.blocks * c.cta_m * c.cta_n / (p.m * p.n * p.batch)
     read_run = (c.cta_n if c.cta_n < p.n else p.n * c.cta_m) * kernel.size
-    if c.variant == "vectorized" and read_run == 128 and p.m <= PREFETCHED_ROWS:
-        read_run = 200
+    if (c.variant, kernel.size, read_run) == ("vectorized", 1, 128) and p.m <= PREFETCHED_ROWS:
+        read_run = 256
     write_run = (c.cta_m if c.cta_m < p.m else p.m * c.cta_n) * kernel.size
     tile_bytes = c.cta_m * c.cta_n * kernel.size
     accesses = tile_bytes / c.threads.total / kernel.access_bytes
-    best_accesses = {"vectorized": 2 if kernel.size >= 4 else 8, "realigned": 8}.get(c.variant, 16)
+    vectors = {1: 4, 2: 16}.get(kernel.size, 8) if c.variant == "vectorized" else 8
+    best_accesses = 16 if kernel.by_element else vectors
     return (
         _VARIANTS.get(c.variant, 1) * covered**0.5
         + 20 / min(read_run, 256)
         + 24 * bool(kernel.halo) / min(read_run, 512)
-        + 16 / min(write_run, 256)
+        + 16 / min(write_run, 256, 128 * kernel.size)
         + 0.25 * kernel.halo / c.cta_m
         + 0.05 * math.log2(tile_bytes / _TILE_BYTES) ** 2
         + 0.005 * math.log2(accesses / best_accesses) ** 2

@@ -21,6 +21,16 @@ class Explanation(NamedTuple):
         case = self.facts.case
         return {**case.problem.cells(), **case.flags(), "arch": self.facts.card.target.name}
 
+    def differing(self, others: Sequence["Explanation"]) -> list[str]:
+        theirs = [other.flags for other in others]
+        return [name for name, x in self.flags.items() if any(y.get(name) != x for y in theirs)]
+
+    def title(self, others: Sequence["Explanation"]) -> str:
+        """The kernel's label, with the flags that tell it from others of that label."""
+        label = self.facts.case.label
+        names = self.differing([x for x in others if x.facts.case.label == label])
+        return " ".join([label, *(f"{name}={text(self.flags[name])}" for name in names)])
+
     def as_json(self) -> dict[str, Any]:
         facts = self.facts
         return {
@@ -70,10 +80,9 @@ def _sections(
     one: Explanation, all_: Sequence[Explanation]
 ) -> Iterator[tuple[str, dict[str, str]]]:
     facts, problem = one.facts, one.facts.case.problem
-    differing = [name for name, x in one.flags.items() if any(y.flags.get(name) != x for y in all_)]
     kernel = {"problem": f"{problem.size_label} {problem.kind_label}", "kernel": facts.case.label}
     kernel |= {"target": facts.card.target.name, **facts.insight.remarks}
-    yield "Kernel", kernel | {f"--{name}": text(one.flags[name]) for name in differing}
+    yield "Kernel", kernel | {f"--{name}": text(one.flags[name]) for name in one.differing(all_)}
     yield "Global memory: tensors (m) and their tiles (g)", facts.tensors()
     yield "Shared memory", facts.shared()
     yield "MMA: (thread, value) to an element of the tile", facts.mma()
@@ -101,6 +110,7 @@ def _summary(access: dict[str, Any]) -> str:
         parts.append(f"{access['sectors']:.3g} sectors{best}")
     if degree := access["conflicts"]:
         parts.append(f"{degree}-way bank conflicts" if degree > 1 else "no bank conflicts")
+        parts[-1] += f" ({access['wavefronts']:.3g} wavefronts)" * (access["wavefronts"] > 4)
     return "; ".join(parts)
 
 

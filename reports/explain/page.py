@@ -42,7 +42,7 @@ _GALLERIES = (
 
 
 def page(explanations: Sequence[Explanation]) -> str:
-    title = escape(" | ".join(x.facts.case.label for x in explanations))
+    title = escape(" | ".join(x.title(explanations) for x in explanations))
     sections = outline(explanations)
     del sections["Tile order"]  # it is drawn
     parts = [
@@ -76,7 +76,7 @@ def _table(lines: Iterable[Line]) -> str:
 def _sides(explanations: Sequence[Explanation], contents: Sequence[Sequence[str]]) -> str:
     sides = (
         '<div class="side">'
-        + f"<h3>{escape(x.facts.case.label)}</h3>" * (len(explanations) > 1)
+        + f"<h3>{escape(x.title(explanations))}</h3>" * (len(explanations) > 1)
         + f"{''.join(content)}</div>"
         for x, content in zip(explanations, contents, strict=True)
     )

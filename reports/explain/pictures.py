@@ -9,7 +9,7 @@ from ..layouts.pictures import Cell, Grid
 from .facts import Facts
 
 _SIDE = 32  # cells
-_FRAGMENT = (32, 16)
+_CORNER = (32, 16)
 
 Picture = tuple[str, Grid]
 
@@ -38,7 +38,7 @@ def thread_maps(facts: Facts) -> Iterator[Picture]:
         owners = _owners(note, (16 * _SIDE, 16 * _SIDE), starts)
         threads = {at: thread % facts.record["threads"] for at, (thread, _) in owners.items()}
         cells = {at: Cell(f"T{thread}", thread // WARP) for at, thread in threads.items()}
-        rows, columns = (sorted({at[axis] for at in owners})[:_SIDE] for axis in (0, 1))
+        rows, columns = (sorted({at[axis] for at in owners})[: _CORNER[axis]] for axis in (0, 1))
         grid = [[cells.get((row, column)) for column in columns] for row in rows]
         yield f"{name}: {note['bytes']} B a cell", grid
 
@@ -76,8 +76,8 @@ def fragments(facts: Facts) -> Iterator[Picture]:
     """wgmma's A and B have none: they stay in shared memory."""
     for name, note in facts.record.get("fragments", {}).items():
         if any(accesses.offsets(note["layout"], 0)):
-            owners = _owners(note, _FRAGMENT, accesses.offsets(note["layout"], 1))
-            rows, columns = map(min, note["tile"], _FRAGMENT)
+            owners = _owners(note, _CORNER, accesses.offsets(note["layout"], 1))
+            rows, columns = map(min, note["tile"], _CORNER)
             cells = {at: Cell(f"T{t}V{v}", t) for at, (t, v) in owners.items()}
             grid = [[cells.get((row, column)) for column in range(columns)] for row in range(rows)]
             yield f"{name}, of {note['tile'][0]}x{note['tile'][1]}", grid

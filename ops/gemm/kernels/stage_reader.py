@@ -1,4 +1,4 @@
-"""What the multistage kernel's two kinds of multiplication share: warps' places, and their reads."""
+"""What the multistage kernel's MMA and FMA share: the warps' places, and their reads."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
 """Transposing in registers, so that shared memory is read in whole words for every type.
 
-A patch is one word wide, and as high as a 16-byte vector of the output is long. A thread reads its
-words, and gets one vector for each element in a word.
+A patch is a word or a vector wide, and as high as a 16-byte vector of the output is long. A thread
+reads its rows, and gets one vector for each of its columns.
 """
 
 from collections.abc import Iterator
@@ -15,9 +15,9 @@ from ...kernels.tiles import Coord, Mode, Partition, SharedTile, plus
 from ..kernel import TransposeKernel
 
 
-def patches(kernel: TransposeKernel, down: int) -> Partition:
-    """Lanes go `down` rows of patches, then across the tile."""
-    height, width = kernel.vector, kernel.word_bytes // kernel.size
+def patches(kernel: TransposeKernel, down: int, size: int) -> Partition:
+    """Lanes go `down` rows of patches, then across the tile. A patch is `size` bytes wide."""
+    height, width = kernel.vector, size // kernel.size
     rows, columns = kernel.tile[0] // height, kernel.tile[1] // width
     down = min(rows, down)
     across = min(columns, kernel.threads.total // down)
@@ -33,19 +33,19 @@ def patches(kernel: TransposeKernel, down: int) -> Partition:
 
 
 def vectors(
-    kernel: TransposeKernel, access: Partition, shared: SharedTile, origin: Coord
+    kernel: TransposeKernel, access: Partition, shared: SharedTile, origin: Coord, size: int
 ) -> Iterator[tuple[Coord, memory.Words, Any]]:
     """Each of a thread's vectors, after its step from `origin`; and whether it is in the tile."""
-    access.note("read s1", "ld.shared", kernel.word_bytes, shared)
+    access.note("read s1", "ld.shared", size, shared)
     shared = shared.at(origin)
     inside = origin[0] < kernel.tile[0] if access.reach(0) > kernel.tile[0] else None
     for step in access.steps:
-        words = [
-            word
-            for row in range(kernel.vector)
-            for word in memory.load(shared.address(plus(step, (row, 0))), kernel.word_bytes, inside)
-        ]
-        for column, vector in enumerate(_columns(words, kernel.size)):
+        addresses = (shared.address(plus(step, (row, 0))) for row in range(kernel.vector))
+        rows = [memory.load(address, size, inside) for address in addresses]
+        each = kernel.word_bytes // 4
+        words = ([x for row in rows for x in row[i : i + each]] for i in range(0, size // 4, each))
+        columns = (vector for strip in words for vector in _columns(strip, kernel.size))
+        for column, vector in enumerate(columns):
             yield plus(step, (0, column)), vector, inside
 
 

@@ -71,13 +71,14 @@ def _transpose(kernel: cutlass.Constexpr, copies: Any, counts: Any) -> None:
     if leads:
         with cute.arch.elect_one():
             cute.arch.mbarrier_init(arrived, 1)
-            cute.arch.mbarrier_init_fence()
+        cute.arch.mbarrier_init_fence()
+    cute.arch.sync_threads()
+    if leads:
+        with cute.arch.elect_one():
             cute.arch.mbarrier_arrive_and_expect_tx(arrived, cute.size(kernel.tile) * kernel.size)
-        cute.arch.sync_warp()
         record.note_hardware("load", "TMA")
         shared, source = _ends(kernel, copies[0], first, _IN, place)
         cute.copy(copies[0].atom, source, shared, tma_bar_ptr=arrived)
-    cute.arch.sync_threads()
     tma.wait(arrived, 0)
     _carry(kernel, first, second)
     cute.arch.fence_proxy("async.shared", space="cta")
@@ -91,8 +92,8 @@ def _transpose(kernel: cutlass.Constexpr, copies: Any, counts: Any) -> None:
 
 def _carry(kernel: TransposeKernel, first: SharedTile, second: SharedTile) -> None:
     """Lanes lie along the rows that they read, and so across those that they write."""
-    access = patches(kernel, 1)
+    access = patches(kernel, 1, kernel.word_bytes)
     origin = access.origin(cute.arch.thread_idx()[0])
-    for step, vector, inside in vectors(kernel, access, first, origin):
+    for step, vector, inside in vectors(kernel, access, first, origin, kernel.word_bytes):
         memory.store(second.at(origin).address(step), vector, VECTOR_BYTES, inside)
     access.note("write s2", "st.shared", VECTOR_BYTES, second)

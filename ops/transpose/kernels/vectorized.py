@@ -14,9 +14,10 @@ from ..kernel import PREFETCHED_ROWS, VECTOR_BYTES, TransposeArguments, Transpos
 from . import grid
 from .patches import patches, vectors
 
+_SPREAD = BANK_ROW_BYTES // VECTOR_BYTES
 # Measured on an H200, where memory serves few long runs better than many short ones.
 _DOWN = 16  # lanes that store neighbouring vectors: 1% faster than 8
-_RESIDENT, _LEAST_SHARED = 3, 98 * 1024  # blocks on an SM: 2% faster than 6, and 1 is 17% slower
+_RESIDENT, _LEAST_SHARED = 3, 62 * 1024  # blocks on an SM: 2% faster than 6, and 1 is 17% slower
 
 
 @cute.jit
@@ -44,7 +45,7 @@ def _transpose(kernel: cutlass.Constexpr, both: grid.Matrices, counts: Any) -> N
 def _shared_tile(kernel: TransposeKernel) -> SharedTile:
     """Lanes that store neighbouring vectors read one column, so their rows change banks."""
     shift = log2(kernel.tile[1])
-    swizzle = Swizzle(min(log2(BANK_ROW_BYTES // VECTOR_BYTES), shift), log2(kernel.vector), shift)
+    swizzle = Swizzle(min(log2(_SPREAD), shift), log2(kernel.vector), shift)
     layout = cute.make_layout(kernel.tile, stride=(kernel.pitch, 1))
     return SharedTile(memory.shared_base(BANK_ROW_BYTES), layout, swizzle, kernel.size).noted("s1")
 
@@ -66,9 +67,14 @@ def _load(
 
 
 def _store(kernel: TransposeKernel, shared: SharedTile, target: GlobalTile, thread: Any) -> None:
-    access = patches(kernel, _DOWN)
+    # The swizzle spreads 8 lanes over the banks, and that many are served at once if they read
+    # vectors. Where the tile is low, or square patches would leave threads idle, they read words.
+    squares = cute.size(kernel.tile) // kernel.vector**2
+    wide = kernel.tile[0] >= _DOWN * kernel.vector and 2 * squares >= kernel.threads.total
+    down, size = (_DOWN, VECTOR_BYTES) if wide else (_SPREAD, kernel.word_bytes)
+    access = patches(kernel, down, size)
     origin = access.origin(thread)
     target = target.at(origin)
-    for step, vector, _ in vectors(kernel, access, shared, origin):
+    for step, vector, _ in vectors(kernel, access, shared, origin, size):
         memory.store(target.address(step), vector, VECTOR_BYTES, target.holds(step))
     access.note("store", "st.global", VECTOR_BYTES, operand="Out")

@@ -1,0 +1,123 @@
+"""--append and --resume, on files of this release, of the first one, and from a spreadsheet."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+
+DATA = Path(__file__).parent.parent / "data"
+ENUMERATE = "gemm --mode=enumerate --format=csv --cta_m=64 --cta_n=64"
+
+
+def read(path):
+    return list(csv.DictReader(path.open(newline="")))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "r.csv"
+
+
+def test_append_adds_rows_under_the_one_header(tileprof, path):
+    runs = [
+        tileprof(ENUMERATE, "--append", "--tags=a:1", "--output", path, "--m", m) for m in (8, 9)
+    ]
+    assert read(path) == runs[0].rows + runs[1].rows
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"{ENUMERATE} --tags=a:1", "leading columns are none, and this run's are a"),
+        ("transpose --mode=enumerate", "not those of `tileprof transpose`"),
+    ],
+)
+@pytest.mark.parametrize("flag", ["--append", "--resume"])
+def test_rows_never_go_under_another_header(tileprof, path, line, cause, flag):
+    before = tileprof(ENUMERATE, "--output", path).out
+    run = tileprof(line, flag, "--output", path)
+    assert (run.code, path.read_text()) == (2, before)
+    assert cause in run.err
+
+
+def test_a_file_of_cutlass_profiler_is_not_added_to(tileprof, path):
+    lines = tileprof(ENUMERATE).out.splitlines()
+    path.write_text("".join(",".join(line.split(",")[:51]) + "\n" for line in lines))
+    assert tileprof(ENUMERATE, "--append", "--output", path).code == 2
+
+
+def test_resume_runs_only_the_points_that_the_file_lacks(tileprof, path):
+    sweep = f"{ENUMERATE} --m=8,16,24 --stages=2,3,99 --A=f16,s32"
+    whole = tileprof(sweep, "--output", path)
+    for kept in (0, 4, 9, 11, 18):
+        path.write_text("".join(whole.out.splitlines(keepends=True)[: 1 + kept]))
+        run = tileprof(sweep, "--resume", "--output", path)
+        assert (run.code, run.rows, path.read_text()) == (0, whole.rows[kept:], whole.out)
+
+
+def test_with_tuning_any_row_stands_for_its_problem(tileprof, path):
+    tileprof(ENUMERATE, "--m=8", "--output", path)
+    run = tileprof(ENUMERATE, "--m=8,16", "--tune", "--resume", "--output", path)
+    assert {row["m"] for row in run.rows} == {"16"}
+
+
+@pytest.mark.usefixtures("pretend_gpu")
+def test_a_row_that_was_not_run_is_not_finished_and_an_old_fault_still_counts(
+    tileprof, path, monkeypatch
+):
+    line = f"gemm --m=72 --n=136 --k=256 --cta_m=64 --cta_n=64 --format=csv --output={path}"
+    tileprof(line, "--mode=enumerate")
+    monkeypatch.setenv("FAULTS", "nan")
+    line += " --resume --swizzle_size=1"
+    assert [row["Disposition"] for row in tileprof(line).rows] == ["incorrect"]
+    again = tileprof(line)
+    assert (again.code, again.rows) == (1, [])
+
+
+def test_a_row_cut_short_is_run_again_and_the_old_file_is_kept(tileprof, path):
+    whole = tileprof(ENUMERATE, "--m=8,16", "--output", path).out
+    path.write_text(whole[:-700])
+    tileprof(ENUMERATE, "--m=8,16", "--resume", "--output", path)
+    assert (path.read_text(), path.with_name("r.csv.bak").read_text()) == (whole, whole[:-700])
+
+
+def test_a_file_that_a_spreadsheet_saved_is_continued(tileprof, path):
+    sweep = f"{ENUMERATE} --m=8,16 --alpha=0.5 --tags=run:1.5"
+    whole = tileprof(sweep).out
+    header, first, _ = whole.splitlines()
+    cells = [x.replace(".", ",") if x == "0.5" else x for x in first.split(",")]
+    path.write_bytes(f"\ufeff{header.upper().replace(',', ';')}\r\n{';'.join(cells)}\r\n".encode())
+    assert len(tileprof(sweep, "--resume", "--output", path).rows) == 1
+    assert path.read_text() == whole
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("gemm-0.1.0.csv", "gemm --m=8 --tags=layer:new"),
+        ("transpose-0.1.0.csv", "transpose --m=8,64 --n=128 --dtype=f16"),
+    ],
+)
+def test_a_file_of_the_first_release_is_upgraded_whole(tileprof, path, name, line):
+    shutil.copy(DATA / name, path)
+    old = read(path)
+    run = tileprof(line, "--mode=enumerate", "--format=csv", "--resume", "--output", path)
+    *upgraded, added = read(path)
+    assert [added] == run.rows
+    assert upgraded == [dict.fromkeys(added, "") | row for row in old]
+
+
+@pytest.mark.parametrize("name", ["gemm-0.1.0.csv", "transpose-0.1.0.csv"])
+def test_a_file_of_the_first_release_still_compares_and_its_commands_run(tileprof, name):
+    path, kept = DATA / name, ("m", "n", "cta_m", "cta_n", "threads", "stages")
+    assert tileprof("compare --fail-below=1", path, path).code == 0
+    old = read(path)
+    again = tileprof(
+        name.split("-")[0], "--mode=enumerate", "--format=csv", "--problems", path
+    ).rows
+    assert [[x.get(key) for key in kept] for x in again] == [
+        [x.get(key) for key in kept] for x in old
+    ]
+    for row in (row for row in old if row["Disposition"] == "passed"):
+        assert tileprof(row["Command"].removeprefix("tileprof"), "--mode=enumerate").code == 0
