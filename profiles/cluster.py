@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -39,6 +40,7 @@ class Cluster:
         except ImportError:
             raise MachineError("--scheduler needs Dask: pip install 'tileprof[dask]'") from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its failures are raised too
+        warnings.filterwarnings("ignore", "Sending large graph")  # the runtime library, once
         try:
             self._client = Client(self._address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:

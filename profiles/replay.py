@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 
 import torch
@@ -12,6 +13,16 @@ from .timing import Block
 
 GRAPH_MILLISECONDS = 1.5  # the few microseconds between two replays then weigh under 0.3%
 MAX_LAUNCHES = 1024
+
+
+@cache
+def _pool_holder() -> torch.cuda.CUDAGraph:
+    """All graphs share its memory pool, since each new pool keeps 50 KB of host memory for good."""
+    graph, flag = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
+    graph.capture_begin()
+    flag.zero_()
+    graph.capture_end()
+    return graph
 
 
 class Replay:
@@ -39,7 +50,7 @@ class Replay:
     def _capture(self, count: int) -> torch.cuda.CUDAGraph:
         """The last of its launches is on the last copy, which is the one that gets checked."""
         graph = torch.cuda.CUDAGraph()
-        graph.capture_begin()
+        graph.capture_begin(pool=_pool_holder().pool())
         try:
             for number in range(-count, 0):
                 self._launch(number % self._copies)

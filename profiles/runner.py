@@ -8,6 +8,7 @@ from typing import Any
 
 from ..ops.errors import MachineError, TooLarge
 from ..ops.protocol import Case, Kernel, Problem
+from ..ops.serial import SERIALISED
 from . import timing, tuning
 from .artifact import Artifact
 from .device import Device
@@ -41,7 +42,8 @@ class Runner:
     def _new_worker(self) -> Worker:
         visible, index = os.environ.get("CUDA_VISIBLE_DEVICES"), self.device.index
         only = visible.split(",")[index] if visible else str(index)
-        return Worker(self.bench_module, {"CUDA_VISIBLE_DEVICES": only})
+        traced = {SERIALISED: "1"} if self.settings.mode == "trace" else {}
+        return Worker(self.bench_module, {"CUDA_VISIBLE_DEVICES": only, **traced})
 
     def outcomes(self, cases: Sequence[Case], ready: Iterable[Case]) -> dict[Case, Outcome]:
         """Of one problem's cases; `ready` yields those that compile, as they do."""

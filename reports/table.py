@@ -16,6 +16,7 @@ from ..profiles.result import Result
 from .rows import Row, text
 
 PAGE_ROWS = 200
+_LONG_LABEL = 38  # a longer one needs the room of two columns
 MAX_SCREENED = 5  # shown for each problem; files hold them all
 
 _STYLES = {
@@ -126,6 +127,9 @@ class TableWriter:
         title = (rows[0].operation, "" if several else _subject(rows[0]), _kind(rows[0]), device)
         self._say("  ".join(filter(None, title)), "bold")
         columns, notes = _figures(rows, several), dict[str, int]()
+        if max(map(len, _kernel_labels(rows))) > _LONG_LABEL:
+            columns.pop("Peak", None)
+            columns.pop("Spread", None)
         left = ["Problem"] * several + ["Kernel"]
         self._print(
             [*left, *columns, "Verdict"], len(left), [*_lines(rows, several, columns, notes)]

@@ -10,6 +10,7 @@ from ..arith import ceil_div, round_up
 from ..dtypes import FP8
 from ..insight import Insight
 from ..protocol import Cells
+from ..serial import is_serialised
 from ..targets import Card
 from .config import GemmConfig
 from .kernel import WGMMA_SCHEDULES, GemmArguments, GemmKernel, Operand, Operands, joined
@@ -146,6 +147,7 @@ class GemmCase:
             along_m=(self.config.raster_order == "along_m") != swap,
             band=self.config.swizzle_size,
             resident=resident,
+            together=not is_serialised(),
             counters=scratch,
             partials=scratch + counters,
             packed_a=scratch + counters + partials,

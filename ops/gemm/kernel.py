@@ -82,6 +82,7 @@ class GemmArguments(NamedTuple):
     along_m: I32
     band: I32
     resident: I32
+    together: I32  # whether blocks that wait for each other start all at once, or not at all
     counters: I64
     partials: I64
     packed_a: I64

@@ -103,6 +103,15 @@ def test_calls_can_be_captured_in_graphs_even_the_first(made):
         assert torch.equal(output, expected)
 
 
+def test_one_matrix_may_serve_a_whole_batch():
+    for made in GEMMS:
+        p = made.problem
+        a, b = matrix(p.a, 3, p.m, p.k), matrix(p.b, 1, p.k, p.n).expand(3, p.k, p.n)
+        if not p.reads_c:
+            expected = (p.alpha * a.double() @ b.double()).to(torch_type(p.d.dtype))
+            assert torch.equal(api.load(line_of(made))(a, b), expected)
+
+
 def test_misaligned_views_and_mixed_devices_are_rejected():
     (made,) = cases(gpu_cases.SKINNY)
     gemm, ((a, b, _), _) = api.load(line_of(made)), operands(made.problem, 128)

@@ -160,6 +160,17 @@ def test_the_baseline_computes_the_same_product_and_copies_nothing(bench, flags)
     assert [x.name for x in events if "Memcpy" in x.name or "elementwise" in x.name] == []
 
 
+@pytest.mark.skipif(not shutil.which("ncu"), reason="Nsight Compute is not installed")
+@pytest.mark.parametrize("flag", ["--mode=trace", "--profiling_enabled=false"])
+def test_nsight_compute_can_profile_clusters_that_wait_for_each_other(flag):
+    ncu = "ncu --target-processes all --clock-control none -k regex:tileprof -c 1"
+    ncu += " --metrics gpu__time_duration.sum"
+    flags = gpu_cases.SKINNY.replace(" ", " --").split()
+    command = [*ncu.split(), sys.executable, "-P", "-m", "tileprof", *flags, flag, "--format=csv"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, ",passed," in done.stdout) == (0, True), done.stdout
+
+
 @pytest.mark.skipif(
     not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not installed"
 )

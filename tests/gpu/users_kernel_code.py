@@ -20,6 +20,9 @@ THREADS, BUFFER_BYTES = 128, 16384
 def tiled_mma(name):
     if name == "fma":
         return cute.make_tiled_mma(MmaUniversalOp(Float32), (16, 8, 1))
+    if name == "fma4":
+        runs = cute.make_layout((16, 4), stride=(4, 1))
+        return cute.make_tiled_mma(MmaUniversalOp(Float32), (16, 8, 1), (runs, 8, 4))
     if name == "tf32":
         return cute.make_tiled_mma(warp.MmaTF32Op((16, 8, 8)), (4, 1, 1))
     if name == "fp8":
@@ -38,8 +41,8 @@ def shared_tensor(kind, element, number, shape):
     at = pointer(
         element, memory.shared_base(1024) + number * BUFFER_BYTES, cutlass.AddressSpace.smem
     )
-    layout = cute.make_layout(shape) if kind == "columns" else fused_mlp.row_major(*shape)
-    if kind == "swizzled":
+    layout = cute.make_layout(shape) if "columns" in kind else fused_mlp.row_major(*shape)
+    if "swizzled" in kind:
         layout = cute.make_composed_layout(cute.make_swizzle(3, 3, 3), 0, layout)
     if kind == "on_pointer":
         at = cute.recast_ptr(at, cute.make_swizzle(3, 4, 3), element)

@@ -40,8 +40,8 @@ EXAMPLE = UsersKernel("example")
 DIRECT = [
     *(
         UsersKernel(mma, (64, 64, 64), layout)
-        for mma in ("f16", "tf32", "fma")
-        for layout in ("rows", "columns", "swizzled", "on_pointer")
+        for mma in ("f16", "tf32", "fma", "fma4")
+        for layout in ("rows", "columns", "swizzled", "swizzled columns", "on_pointer")
     ),
     *(
         UsersKernel(mma, shape, "rows")

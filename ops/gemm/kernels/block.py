@@ -20,8 +20,9 @@ from .. import block_plan
 from ..block_plan import LANES
 from ..kernel import GemmArguments, GemmKernel
 from .block_buffers import PackedBuffer, PaddedBuffer
-from .cooperative import Share, Transform, cooperative_gemm, identity, mma_tile
+from .cooperative import cooperative_gemm, identity
 from .operands import Output, output, tensor
+from .share import Share, Transform, mma_tile
 
 
 def _relu(x: Any) -> Any:

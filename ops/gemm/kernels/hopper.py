@@ -57,7 +57,7 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
         stream=stream,
         min_blocks_per_mp=1,
         use_pdl=kernel.pdl,
-        cooperative=kernel.waits,
+        cooperative=args.together if cutlass.const_expr(kernel.waits) else False,
     )
     if cutlass.const_expr(kernel.split == "parallel"):
         split_k.launch_reduction(kernel, out, work, stream)
