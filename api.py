@@ -79,7 +79,7 @@ def load(
         rows: Any = [_texts(row) for row in source.to_dict("records")]
     elif isinstance(source, pd.Series | Mapping):
         rows = [_texts(dict(source))]
-    elif isinstance(source, str) and source.split()[:1] == ["tileprof"]:
+    elif isinstance(source, str) and source.startswith("tileprof ") and not os.path.exists(source):
         rows = source
     elif isinstance(source, str | os.PathLike):
         rows = Path(source)

@@ -15,7 +15,7 @@ from ..reports.writers import as_text, from_text, replace_file
 from .operation import Operation
 from .patterns import Flags
 from .problems_file import flag_texts, label_name, leading_labels
-from .sheet import Sheet, column_key, parse_sheet, plain_number, read_text
+from .sheet import Sheet, column_key, parse_sheet, plain_number, read_text, require_results
 
 
 class Earlier:
@@ -34,6 +34,7 @@ class Earlier:
         except Refusal:  # a run was killed while it wrote
             self._cut_short = True
         self._check_header()
+        require_results(path, self._sheet)
 
     def _parsed(self, content: str) -> Sheet:
         keys = {column_key(name) for name in self._header}
@@ -55,12 +56,16 @@ class Earlier:
 
     def _rows(self) -> list[dict[str, str]]:
         """Under today's header, with numbers as tileprof writes them."""
-        rows, delimiter = [], self._sheet.delimiter
-        for _, cells in self._sheet.rows:
-            pairs = zip(self._header, cells, strict=False)
-            rows.append(
-                {k: x if k in self._labels else plain_number(x, delimiter, False) for k, x in pairs}
-            )
+        flags, rows = self._operation.flags, []
+        whole = {"Problem", *(name for name, flag in flags.items() if flag.metavar == "N")}
+        for line, cells in self._sheet.rows:
+            row = dict(zip(self._header, cells, strict=False))
+            try:
+                for name in row.keys() - {*self._labels}:
+                    row[name] = plain_number(row[name], self._sheet.delimiter, name in whole)
+            except ValueError as error:
+                raise Refusal(f"{self._path}, line {line}: {error}") from None
+            rows.append(row)
         return rows
 
     def upgrade(self) -> None:

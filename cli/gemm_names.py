@@ -112,6 +112,8 @@ class _Reader:
         }
         if _dtype(piece):
             self._types(piece)
+        elif re.fullmatch(r"(8|16)8(4|8|16|32)", piece):
+            self._arithmetic("", piece, "", "", "")
         elif re.fullmatch(r"\d{1,4}", piece) and self.previous not in _ENDS:
             self._number(int(piece))
         elif not re.fullmatch(rf"\d+|{FOREIGN_TYPE.pattern}", piece) and (

@@ -1,13 +1,14 @@
 """Reads a results file of tileprof, or of any version of cutlass_profiler."""
 
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from ..ops.errors import Refusal
 from ..reports.comparison import Measurement
 from .problems_file import leading_labels
-from .sheet import column_key, plain_number, read_sheet
+from .sheet import column_key, plain_number, read_sheet, require_results
 
 _NEEDED = ("disposition", "runtime", "m", "n")
 
@@ -18,6 +19,7 @@ def read_measurements(path: Path) -> list[Measurement]:
     keys = [""] * lead + [column_key(heading) for heading in sheet.header[lead:]]
     if missing := [key for key in _NEEDED if key not in keys]:
         raise Refusal(f"{path} is not a results file: it has no column {', '.join(missing)}")
+    require_results(path, sheet)
     measurements = []
     for line, cells in sheet.rows:
         try:
@@ -48,6 +50,12 @@ class _Row:
             raise ValueError(f"{key} is {text!r}, which is not a number")
         return value
 
+    def _count(self, key: str) -> float:
+        """Of flops or bytes. It is never a list, so separators between thousands are harmless."""
+        if re.fullmatch(r"\d{1,3}(\D\d{3})+", self._word(key)):
+            return float(re.sub(r"\D", "", self._word(key)))
+        return self._number(key, 0)
+
     def read(self) -> Measurement:
         runtime, status = self._number("runtime", 0), self._word("disposition").replace(" ", "_")
         if status in ("passed", "not_verified"):
@@ -66,8 +74,8 @@ class _Row:
             device=self._cells.get("device", ""),
             method=method.replace("cutlass", "cutlass_profiler"),
             sizes={key: int(self._number(key, 1, whole=True)) for key in sizes},
-            flops=self._number("flops", 0),
-            bytes=self._number("bytes", 0),
+            flops=self._count("flops"),
+            bytes=self._count("bytes"),
         )
 
     def _problem(self) -> str:

@@ -46,6 +46,8 @@ def parse_sheet(path: Path, text: str, is_known: Callable[[str], bool]) -> Sheet
         raise Refusal(f"{path} has no header line with columns such as m,n,k")
     (_, header), *body = islice(_rows(path, text, delimiter), index, None)
     body = [row for row in body if row.cells != header and not row.cells[0].startswith("#")]
+    while not header[-1] and not any(any(row.cells[len(header) - 1 :]) for row in body):
+        header = header[:-1]
     for row in body:
         if any(row.cells[len(header) :]):
             raise Refusal(
@@ -58,6 +60,15 @@ def parse_sheet(path: Path, text: str, is_known: Callable[[str], bool]) -> Sheet
             )
     padded = [Row(row.line, (row.cells + [""] * len(header))[: len(header)]) for row in body]
     return Sheet(header, padded, delimiter)
+
+
+def require_results(path: Path, sheet: Sheet) -> None:
+    """A line of totals or of units would pass for a problem."""
+    keys = [*map(column_key, sheet.header)]
+    if "disposition" in keys:
+        column = len(keys) - 1 - keys[::-1].index("disposition")
+        if line := next((row.line for row in sheet.rows if not row.cells[column]), None):
+            raise Refusal(f"{path}, line {line}: a result has a Disposition, and this row has none")
 
 
 def read_text(path: Path) -> str:

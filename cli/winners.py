@@ -14,7 +14,7 @@ from .commands import OperationCommand
 from .operation import Operation
 from .problems import Space
 from .problems_file import flag_texts, leading_labels
-from .sheet import column_key, plain_number, read_sheet
+from .sheet import column_key, plain_number, read_sheet, require_results
 
 Rows = Sequence[Mapping[str, str]]
 _USABLE = ("passed", "not_verified", "not_run", "")
@@ -29,6 +29,7 @@ def read_winners(
     delimiter, where = ",", "the rows"
     if isinstance(source, Path):
         sheet = read_sheet(source, lambda heading: column_key(heading) in ("m", "n", "provider"))
+        require_results(source, sheet)
         where, delimiter, lead = str(source), sheet.delimiter, leading_labels(sheet.header)
         source = [
             dict(zip(sheet.header[lead:], row.cells[lead:], strict=True)) for row in sheet.rows

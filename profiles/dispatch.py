@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -148,7 +149,7 @@ class Dispatcher:
 
     def _plan(self, key: Any, tensors: list[Any], scalars: tuple[Any, ...]) -> _Plan:
         given = {name: x for name, x in zip(self._names, tensors, strict=True) if x is not None}
-        if any(type(x) not in (int, float, type(None)) for x in scalars):
+        if not all(isinstance(x, Real | None) for x in scalars):
             raise Refusal("alpha and beta must be Python numbers")
         on = tensors[0].device
 

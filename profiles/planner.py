@@ -64,6 +64,7 @@ class Planner:
     ) -> None:
         self._make_request, self._settings, self._site = make_request, settings, site
         self._builder, self._observer, self._is_done = builder, observer, is_done
+        self._lookahead = LOOKAHEAD // 10 if settings.tune else LOOKAHEAD
         self._submitted: set[Kernel] = set()
         self._any_valid = self._told_of_cache = False
 
@@ -72,9 +73,9 @@ class Planner:
         short sweep, and else after the last.
         """
         plans = map(self._plan, points)
-        ahead = deque(islice(plans, LOOKAHEAD + 1))
+        ahead = deque(islice(plans, self._lookahead + 1))
         first = ahead[0]
-        if len(ahead) <= LOOKAHEAD:
+        if len(ahead) <= self._lookahead:
             self._require_valid(first)
         self._announce(ahead)
         groups = groupby(self._building_ahead(first, ahead, plans), key=_problem_key)
@@ -145,7 +146,7 @@ class Planner:
         builds = self._site.mode != "enumerate"
         missing = sum(not self._builder.is_cached(kernel) for kernel in kernels) if builds else 0
         problems = sum(1 for _ in groupby((x for x in ahead if not x.done), key=_problem_key))
-        self._observer.planned(problems, len(kernels), missing, len(ahead) <= LOOKAHEAD)
+        self._observer.planned(problems, len(kernels), missing, len(ahead) <= self._lookahead)
 
     def _building_ahead(
         self, first: Plan, ahead: deque[Plan], rest: Iterator[Plan]
@@ -157,8 +158,8 @@ class Planner:
             for plan in rest:
                 self._submit(plan)
                 ahead.append(plan)
-                if len(ahead) > LOOKAHEAD:
-                    yield from (ahead.popleft() for _ in range(LOOKAHEAD // 2))
+                if len(ahead) > self._lookahead:
+                    yield from (ahead.popleft() for _ in range(self._lookahead // 2))
         except MachineError:
             yield from ahead  # what was resolved before it can still run
             raise

@@ -60,12 +60,18 @@ def writing(flag: str, path: Path) -> Iterator[None]:
         raise MachineError(f"cannot write --{flag}={path}: {error.strerror}") from None
 
 
+def _is_replaceable(path: Path) -> bool:
+    """/dev/stdout may lead to a file, but to one that a shell holds open."""
+    ordinary = path.is_file() and not str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    return ordinary and os.access(path.resolve().parent, os.W_OK)
+
+
 def replace_file(path: Path, data: bytes) -> None:
     """If this fails, the old content is still there. Pipes and devices are simply written."""
-    path = path.resolve() if path.is_file() else path
-    if not (path.is_file() and os.access(path.parent, os.W_OK)):
+    if not _is_replaceable(path):
         path.write_bytes(data)
         return
+    path = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".partial", dir=path.parent) as folder:
         partial = Path(folder, path.name)
         partial.write_bytes(data)

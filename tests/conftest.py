@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
-from support import pretend_device
+from support import H100, pretend_device
 from tileprof.cli.main import execute
 from tileprof.ops.errors import MachineError
 from tileprof.profiles import device
@@ -69,6 +69,34 @@ def unused_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Calls run on the CPU, from the very arguments that the kernel would get."""
+    import torch
+
+    from faulty_bench import emulate_gemm, emulate_transpose
+    from tileprof import callables
+
+    made = []
+
+    def dispatcher(bind, names, cache_dir):
+        def run(tensors, scalars):
+            given = {name: x for name, x in zip(names, tensors, strict=True) if x is not None}
+            binding = bind(lambda: H100, given, *scalars)
+            shape, strides, dtype = binding.output
+            given.setdefault("out", torch.empty_strided(shape, strides, dtype=dtype))
+            places = {f: given[x].data_ptr() for f, x in binding.pointers.items() if x in given}
+            emulate = emulate_gemm if "a" in given else emulate_transpose
+            emulate(binding.case.kernel, binding.arguments(132)._replace(**places))
+            made.append(binding.case)
+            return given["out"]
+
+        return run
+
+    monkeypatch.setattr(callables, "Dispatcher", dispatcher)
+    return made
 
 
 class Run(NamedTuple):

@@ -10,38 +10,12 @@ import pytest
 import torch
 
 import tileprof as api
-from faulty_bench import emulate_gemm, emulate_transpose
-from support import H100
-from tileprof import callables
 
 SMALL = {"m": 72, "n": 136, "k": 256, "cta_m": 64, "cta_n": 64}
 
 
 def listed(operation="gemm", **flags):
     return api.profile(operation, mode="enumerate", **flags)
-
-
-@pytest.fixture
-def launched(monkeypatch):
-    """Calls run on the CPU, from the very arguments that the kernel would get."""
-    made = []
-
-    def dispatcher(bind, names, cache_dir):
-        def run(tensors, scalars):
-            given = {name: x for name, x in zip(names, tensors, strict=True) if x is not None}
-            binding = bind(lambda: H100, given, *scalars)
-            shape, strides, dtype = binding.output
-            given.setdefault("out", torch.empty_strided(shape, strides, dtype=dtype))
-            places = {f: given[x].data_ptr() for f, x in binding.pointers.items() if x in given}
-            emulate = emulate_gemm if "a" in given else emulate_transpose
-            emulate(binding.case.kernel, binding.arguments(132)._replace(**places))
-            made.append(binding.case)
-            return given["out"]
-
-        return run
-
-    monkeypatch.setattr(callables, "Dispatcher", dispatcher)
-    return made
 
 
 def whole(*shape, dtype=torch.float16):

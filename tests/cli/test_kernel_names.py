@@ -31,6 +31,7 @@ SM90 = "cutlass3x_sm90_tensorop_"
         ("sgemm", "A=f32:row op_class=simt"),
         ("*32x3*", "cta_k=32 stages=3"),
         ("gemm", "A=f16:row"),
+        ("*1688*", "inst_m=16 inst_n=8 inst_k=8"),
         (
             f"{SM90}gemm_f16_f16_f32_void_f16_64x256x64_2x1x1_0_tnn_align8_warpspecialized_pingpong_epi_tma",
             "C=void:column D=f16:column cta_n=256 cluster_m=2 cluster_n=1 schedule=pingpong",

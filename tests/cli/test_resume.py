@@ -121,3 +121,18 @@ def test_a_file_of_the_first_release_still_compares_and_its_commands_run(tilepro
     ]
     for row in (row for row in old if row["Disposition"] == "passed"):
         assert tileprof(row["Command"].removeprefix("tileprof"), "--mode=enumerate").code == 0
+
+
+@pytest.mark.parametrize("command", ["compare {0} {0}", f"{ENUMERATE} --resume --output={{0}}"])
+def test_a_line_of_totals_is_not_taken_for_a_result(tileprof, path, command):
+    header, row = tileprof(ENUMERATE).out.splitlines()
+    totals = [x if x.isdigit() else "" for x in row.split(",")]
+    path.write_text("\n".join([header, row, ",".join(totals), ""]))
+    run = tileprof(command.format(path))
+    assert (run.code, "line 3: a result has a Disposition" in run.err) == (2, True)
+
+
+def test_trailing_separators_and_whole_numbers_with_points_do_not_hide_a_row(tileprof, path):
+    line = f"{ENUMERATE} --stages=3 --output={path}"
+    path.write_text(tileprof(line).out.replace(",3,", ",3.0,").replace("\n", ",,\n"))
+    assert tileprof(line, "--resume").rows == []

@@ -74,3 +74,48 @@ def test_every_k_position_reaches_an_output_and_no_sum_can_round(flags):
         reached |= a.any(0) & b.any(1)
         assert (a @ b).max() <= 2**problem.accum.digits
     assert reached.all()
+
+
+def timed_a(flags):
+    problem = case(f"gemm m=64 n=8 k=128 {flags}").problem
+    inputs = Inputs(problem, 1, CPU)
+    inputs.fill_timed(problem.dist)
+    return inputs.a.view()[0].double()
+
+
+def test_dist_and_seed_set_the_timed_data():
+    assert timed_a("dist=uniform").unique().tolist() == list(range(-4, 5))
+    assert timed_a("dist=uniform,min:0,max:1,scale:1").unique().tolist() == [0, 0.5, 1]
+    normal = timed_a("A=f32 dist=gaussian,mean:3,stddev:2,scale:-1")
+    assert (normal.mean(), normal.std()) == pytest.approx((3, 2), abs=0.1)
+    assert (timed_a("dist=uniform,min:1,max:2,pnzA:0.25") > 0).double().mean() == pytest.approx(
+        0.25, abs=0.03
+    )
+    assert timed_a("A=f32:column dist=sequential,start:5,delta:2")[1, 2] == 5 + 2 * (1 + 2 * 64)
+    assert torch.equal(timed_a("dist=identity"), torch.eye(64, 128).double())
+    assert torch.equal(timed_a("seed=2019"), timed_a(""))
+    assert not torch.equal(timed_a("seed=1"), timed_a(""))
+
+
+@pytest.mark.parametrize(
+    "dist", ["uniform", "uniform,min:0,max:1,scale:-1", "sequential,delta:0.001"]
+)
+def test_the_bound_bites_on_other_data_too(dist):
+    line = f"gemm m=64 n=64 k=512 D=f32 dist={dist}"
+    assert reasons(line) == ("", "")
+    _, bounded = reasons(line, lambda arguments: arguments._replace(alpha=arguments.alpha + 0.01))
+    assert "elements are wrong" in bounded
+
+
+def test_with_little_memory_the_exact_check_borrows_the_operands_and_restores_them(monkeypatch):
+    monkeypatch.setattr("tileprof.ops.gemm.workload.free_bytes", lambda device: 0)
+    made = case("gemm m=64 n=64 k=512 beta=1")
+    workload = made.problem.workload(CPU, 1)
+    timed = workload.arguments(made, 0, 0, 1)
+    emulate_gemm(made.kernel, timed)
+    before = workload.output.bytes(0).clone()
+    for trial in workload.exact_trials(made, 0, 1):
+        emulate_gemm(made.kernel, trial.arguments)
+        assert (trial.arguments.a, trial.check().reason) == (timed.a, "")
+    emulate_gemm(made.kernel, timed)
+    assert torch.equal(workload.output.bytes(0), before)

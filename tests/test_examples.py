@@ -1,0 +1,61 @@
+"""The examples and the links of the README and the manual."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(f"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "sh")], ids=lambda x: x.name)
+def test_each_command_is_accepted(tileprof, page):
+    for text in blocks(page, "csv"):
+        Path("layers.csv").write_text(text)
+    lines = [
+        x for text in blocks(page, "sh") for x in text.splitlines() if x.startswith("tileprof")
+    ]
+    assert lines
+    for line in lines:
+        words = [x for x in shlex.split(line, comments=True)[1:] if not x.startswith("--emit")]
+        sweeps = words[0] not in ("explain", "layout", "compare")
+        run = tileprof("", *words, *["--mode=enumerate"] * sweeps)
+        assert run.code == int(words[0] == "compare"), line + run.err  # nothing was timed
+
+
+def test_the_tutorial_shows_real_output(tileprof):
+    examples = blocks(ROOT / "docs" / "tutorial.md", "console")
+    assert examples
+    for example in examples:
+        command, *shown = example.replace("\\\n", "").splitlines()
+        printed = iter(tileprof(command.removeprefix("$ tileprof")).out.splitlines())
+        assert [line for line in shown if line != "..." and line not in printed] == []
+
+
+@pytest.mark.usefixtures("pretend_gpu", "launched")
+def test_the_python_examples_run():
+    names = {}
+    for text in blocks(ROOT / "docs" / "api.md", "python"):
+        exec(text.replace('"cuda"', '"cpu"'), names)
+    assert names["rows"].Disposition.tolist() == ["passed"] * 2
+    names["torch"].testing.assert_close(names["y"], names["x"] @ names["weight"].T)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        headings = re.findall("^#+ (.*)", text, re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+        assert anchor in ["", *anchors], f"{target}#{anchor}"
