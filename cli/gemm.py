@@ -116,7 +116,7 @@ KERNEL_FLAGS = [
         "raster_order",
         one_of("along_m", "along_n", "heuristic", heuristic=None, h=None, m="along_m", n="along_n"),
         "ORDER",
-        "along_m, along_n or heuristic: the direction of those bands.",
+        "along_m, along_n or heuristic: the direction of the bands of tiles.",
     ),
     Flag("split_k_slices", integers(most=65536), "N", "Parts that k is cut into."),
     Flag("split_k_mode", one_of(*SPLIT_MODES), "MODE", "serial, parallel or stream."),

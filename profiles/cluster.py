@@ -39,7 +39,8 @@ class Cluster:
             from distributed import Client
         except ImportError:
             raise MachineError("--scheduler needs Dask: pip install 'tileprof[dask]'") from None
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its failures are raised too
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # its failures are raised too
         warnings.filterwarnings("ignore", "Sending large graph")  # the runtime library, once
         try:
             self._client = Client(self._address, timeout=CONNECT_SECONDS, set_as_default=False)

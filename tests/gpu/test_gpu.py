@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 
+import psutil
 import pytest
 import torch
 
@@ -15,7 +16,7 @@ from tileprof.profiles.bench import Bench, Launcher
 from tileprof.profiles.cache import Cache
 from tileprof.profiles.device import find_device
 from tileprof.profiles.runner import Runner
-from tileprof.profiles.settings import Settings
+from tileprof.profiles.settings import Pace, Settings
 
 pytestmark = pytest.mark.gpu
 
@@ -114,6 +115,18 @@ def test_cublas_timed_against_itself_is_level(bench, opened):
     first, second = timing.measure(twice, timing.FINAL)
     print(f"cuBLAS against itself: {first.milliseconds / second.milliseconds:.4f}")
     assert first.milliseconds / second.milliseconds == pytest.approx(1, abs=0.01)
+
+
+def test_2000_rows_hold_host_and_gpu_memory_steady(bench, builder):
+    settings, used = Settings(pace=Pace(0, 0, 1)), []
+    for made in cases(f"gemm m=1000:4992:8 n=1024:2560:512 k=1024 {gpu_cases.COOPERATIVE}"):
+        bench.open(made.problem, settings)
+        (outcome,) = bench.measure([(made, builder.artifact(made.kernel))], timing.FINAL)
+        assert outcome.disposition == "passed"
+        used.append((psutil.Process().memory_info().rss, torch.cuda.memory_reserved()))
+    assert len(used) == 2000
+    assert used[-1][0] - used[500][0] < 100 * 2**20
+    assert max(reserved for _, reserved in used[500:]) < 4 * 2**30
 
 
 def _profiled(work):

@@ -26,6 +26,7 @@ def dask_setup(worker):
 
 def local_cluster(**options):
     settings = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
+    settings |= {"worker_dashboard_address": "127.0.0.1:0"}
     settings |= {"n_workers": 2, "threads_per_worker": 1, "memory_limit": 0, "silence_logs": 50}
     return LocalCluster(
         **settings, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options
@@ -84,6 +85,11 @@ def test_a_build_sweep_survives_a_killed_worker_with_each_row_once(tileprof, tmp
     )
     with local_cluster() as dask:
         killed = kill_when_busy(dask)
+        ours = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        ports = [
+            x.laddr for process in ours for x in process.net_connections() if x.status == "LISTEN"
+        ]
+        assert {port.ip for port in ports} == {"127.0.0.1"}
         run = tileprof(line, "--scheduler", dask.scheduler_address)
     assert (run.code, len(killed)) == (0, 1), run.err
     assert [row["cta_m"] for row in run.rows] == [str(m) for m in range(8, 49, 8)]
