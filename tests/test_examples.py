@@ -54,7 +54,8 @@ def test_the_python_examples_run():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+    prose = re.sub("```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", prose):
         text = (page.parent / target if target else page).read_text()
         headings = re.findall("^#+ (.*)", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]

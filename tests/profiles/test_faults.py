@@ -18,11 +18,12 @@ BUILD = ["transpose", "--mode=build", "--format=csv", "--variant=smem"]
 LONG = ["gemm", "--mode=enumerate", "--format=csv", "--cta_m=64", "--cta_n=64", "--k=64:9000000:64"]
 # The program on a pretend GPU whose second kernel hangs.
 HANGING = """
-import sys, support
+import signal, support
 from tileprof.cli.main import main
 from tileprof.profiles import device, runner
 device.has_driver, device.find_device = lambda: True, support.pretend_device
 runner.Runner.bench_module = "faulty_bench"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 main()
 """
 
