@@ -35,8 +35,15 @@ def duration(milliseconds: float) -> str:
     return f"{value:.{2 if value < 100 else 1 if value < 1000 else 0}f} {unit}"
 
 
+class _Stdout(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with 1, the code of a wrong result."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
 def stdout_console() -> Console:
-    return Console(width=None if sys.stdout.isatty() else 100)
+    return _Stdout(width=None if sys.stdout.isatty() else 100)
 
 
 def plain_table() -> Table:

@@ -159,6 +159,41 @@ def test_a_closed_pipe_ends_the_run_quietly(tmp_path):
     assert rows((tmp_path / "r.csv").read_text())[:1] == rows(shown)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "gemm --mode=enumerate",
+        "gemm --mode=enumerate --format=json",
+        "--operation=Gemm --mode=enumerate",
+        "explain transpose --variant=smem",
+        "layout 8:1",
+        "compare {results} {results}",
+        "cache",
+        "--help",
+    ],
+)
+def test_every_view_exits_141_on_a_closed_pipe(tmp_path, line):
+    results = tmp_path / "r.csv"
+    results.write_text(
+        "Provider,OperationKind,Disposition,m,n,k,Runtime\nCUTLASS,gemm,passed,8,8,8,1\n"
+    )
+    reader, writer = os.pipe()
+    os.close(reader)
+    with start(*line.format(results=results).split(), stdout=writer) as run:
+        os.close(writer)
+        err = run.stderr.read()
+    assert (run.returncode, "Error" in err) == (141, False), err
+
+
+def test_a_table_on_a_closed_pipe_costs_the_file_no_row(tmp_path):
+    flags = ["gemm", "--mode=enumerate", "--m=64,128,256", "--output", tmp_path / "r.csv"]
+    with start(*flags) as run:
+        run.stdout.close()
+        run.stderr.read()
+    kept = [row["m"] for row in rows((tmp_path / "r.csv").read_text())]
+    assert (run.returncode, kept) == (141, ["64", "128", "256"])
+
+
 def test_ten_times_the_points_take_no_more_memory():
     def peak(points):
         flags = ["--mode=enumerate", "--cta_m=64", "--cta_n=64", f"--k=64:{64 * points}:64"]
