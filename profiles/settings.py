@@ -67,7 +67,8 @@ class Settings:
 
     def row_flags(self) -> Cells:
         """Those that a row's figures depend on."""
-        flags: Cells = {"l2": self.l2, "arch": self.target and self.target.name}
+        l2 = None if self.workspace_count else self.l2  # the two flags exclude each other
+        flags: Cells = {"l2": l2, "arch": self.target and self.target.name}
         flags |= self.pace._asdict()
         for name in ("workspace_count", "verification_enabled", "profiling_enabled"):
             if getattr(self, name) != getattr(Settings, name):

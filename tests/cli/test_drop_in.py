@@ -69,6 +69,23 @@ def test_a_printed_arguments_line_runs_as_pasted(tileprof, line):
     assert tileprof("--mode=enumerate", *shlex.split(arguments)).out == first
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--workspace-count=3",
+        "--workspace-count=0 --l2=warm",
+        "--profiling-iterations=7 --min-iterations=3 --sleep-duration=1 --warmup-iterations=2",
+        "--profiling-iterations=0 --profiling-duration=5 --min-iterations=3",
+        "--verification-enabled=false",
+        "--profiling-enabled=false",
+        "--arch=sm_80",
+    ],
+)
+def test_a_rows_command_keeps_how_it_was_measured(tileprof, flags):
+    (row,) = listed(tileprof, f"{TILE} {flags}")
+    assert listed(tileprof, row["Command"].removeprefix("tileprof gemm")) == [row]
+
+
 def test_aliases_mean_their_flags(tileprof):
     aliased = (
         "--function=gemm --problem-size::m=64 --epilogue::beta=2 --threadblock-shape::n=32 "
