@@ -1,7 +1,5 @@
 """The results file that --append or --resume continues."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,7 +9,7 @@ from ..ops.protocol import Problem
 from ..profiles.points import Point
 from ..profiles.result import FAULTS
 from ..reports.rows import TAIL, text
-from ..reports.writers import as_text, from_text, replace_file
+from ..reports.writers import csv_line, from_text, header_line, replace_file
 from .operation import Operation
 from .patterns import Flags
 from .problems_file import flag_texts, label_name, leading_labels
@@ -70,19 +68,17 @@ class Earlier:
 
     def upgrade(self) -> None:
         """Rewrite the file, if it is not just what this tileprof would have written."""
-        buffer = io.StringIO()
-        writer = csv.writer(buffer, lineterminator="\n")
-        writer.writerow(map(as_text, self._header))
-        current = self._text.startswith(buffer.getvalue()) and self._text.endswith("\n")
+        header = header_line(self._header)
+        current = self._text.startswith(header) and self._text.endswith("\n")
         if current and self._path.read_bytes() == self._text.encode():
             return
-        writer.writerows([row.get(name, "") for name in self._header] for row in self._rows())
+        rows = [csv_line([row.get(name, "") for name in self._header]) for row in self._rows()]
         lines = sum(1 for line in self._text.splitlines() if line.strip(",; \t"))
         if self._cut_short or lines > 1 + len(self._sheet.rows):
             kept = self._path.with_name(f"{self._path.name}.bak")
             replace_file(kept, self._path.read_bytes())
             self._notice(f"{self._path} had lines that are no whole rows; it is kept as {kept}.")
-        replace_file(self._path, buffer.getvalue().encode())
+        replace_file(self._path, "".join([header, *rows]).encode())
 
     def finished(self, whole_problems: bool, runs: bool) -> "Finished":
         rows = [row for row in self._rows() if not runs or row["Disposition"] != "not_run"]

@@ -63,9 +63,7 @@ def _choose(space: Space, card: Card) -> dict[Case, Point]:
     chosen, refused = {}, []
     for point in space:
         try:
-            if point.refusal:
-                raise point.refusal
-            chosen[next(space.make_request(point.flags).ranked(card))] = point
+            chosen[space.first_case(point, card)] = point
         except Refusal as refusal:
             refused.append(NothingValid(point, refusal))
     if not chosen:
@@ -82,7 +80,7 @@ def _rebuilt(
     if 0 in changes.values():
         return None
     try:
-        case = next(space.make_request({**point.flags, **changes}).ranked(facts.card))
+        case = space.first_case(point._replace(flags={**point.flags, **changes}), facts.card)
         return Facts(case, builder.artifact(case.kernel).record, facts.card)
     except (Refusal, MachineError):
         return None

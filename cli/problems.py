@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..ops.errors import Refusal
-from ..ops.protocol import Request
+from ..ops.protocol import Case, Request
+from ..ops.targets import Card
 from ..profiles.points import Point
 from .operation import Operation
 from .patterns import Flags, Ignoring, Pattern
@@ -58,6 +59,12 @@ class Space:
     def make_request(self, flags: Flags) -> Request:
         request = self._operation.make_request(flags)
         return Ignoring(request, self._ignored) if self._ignored else request
+
+    def first_case(self, point: Point, card: Card) -> Case:
+        """The model's choice. Raises Refusal if there is none."""
+        if point.refusal:
+            raise point.refusal
+        return next(self.make_request(point.flags).ranked(card))
 
     def __iter__(self) -> Iterator[Point]:
         for axes, labels in self._entries:

@@ -28,6 +28,12 @@ def leading_labels(header: Sequence[str]) -> int:
     return next(starts, 0)
 
 
+def column_keys(header: Sequence[str]) -> list[str]:
+    """A leading label has the key "", so that it is never taken for a flag or a figure."""
+    lead = leading_labels(header)
+    return [""] * lead + [column_key(heading) for heading in header[lead:]]
+
+
 def flag_texts(
     flags: Mapping[str, Flag], row: Mapping[str, str], delimiter: str
 ) -> dict[str, list[str]]:
@@ -46,8 +52,7 @@ def file_entries(
     flags = {column_key(name): flag for name, flag in operation.flags.items()}
     flags |= {alias: operation.flags[name] for alias, name in operation.aliases.items()}
     sheet = read_sheet(path, lambda heading: column_key(heading) in flags)
-    lead = leading_labels(sheet.header)
-    keys = [""] * lead + [column_key(heading) for heading in sheet.header[lead:]]
+    lead, keys = leading_labels(sheet.header), column_keys(sheet.header)
     if named:
         keys[0] = "kernels"
     if repeated := next((key for key in keys if key and keys.count(key) > 1), None):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..ops.errors import Refusal
 from ..reports.comparison import Measurement
-from .problems_file import leading_labels
+from .problems_file import column_keys
 from .sheet import column_key, plain_number, read_sheet, require_results
 
 _NEEDED = ("disposition", "runtime", "m", "n")
@@ -15,8 +15,7 @@ _NEEDED = ("disposition", "runtime", "m", "n")
 
 def read_measurements(path: Path) -> list[Measurement]:
     sheet = read_sheet(path, lambda heading: column_key(heading) in (*_NEEDED, "problem", "bytes"))
-    lead = leading_labels(sheet.header)
-    keys = [""] * lead + [column_key(heading) for heading in sheet.header[lead:]]
+    keys = column_keys(sheet.header)
     if missing := [key for key in _NEEDED if key not in keys]:
         raise Refusal(f"{path} is not a results file: it has no column {', '.join(missing)}")
     require_results(path, sheet)

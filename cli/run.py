@@ -26,7 +26,8 @@ def run(operation: Operation, options: Options) -> int:
     try:
         earlier_faults = sweep(operation, options, [summary], notice, to_stdout=True)
     except (TooLarge, KeyboardInterrupt):
-        print(*summary.lines(), sep="\n", end="\n" * bool(summary.lines()), file=sys.stderr)
+        for line in summary.lines():
+            print(line, file=sys.stderr)
         raise
     for line in summary.lines():
         print(line, file=stream)
@@ -105,9 +106,7 @@ def _refuse_at_once(space: Space, settings: Settings) -> None:
     if card and space.size == 1 and (settings.target or not settings.scheduler):
         (point,) = space
         try:
-            if point.refusal:
-                raise point.refusal
-            next(space.make_request(point.flags).ranked(card))
+            space.first_case(point, card)
         except Refusal as refusal:
             raise NothingValid(point, refusal) from None
 

@@ -25,9 +25,6 @@ Options = Mapping[str, Any]
 
 _COUNT, _AMOUNT = click.IntRange(1), click.IntRange(0, 10**7)
 _MODE = names(*MODES, dry_run="enumerate", dry="enumerate")
-COMPILE_TIMEOUT = option(
-    "compile_timeout", Positive(), "S", f"For each build. [{Settings.compile_timeout}]"
-)
 
 
 def sections(operation: Operation) -> dict[str, list[click.Option]]:
@@ -85,7 +82,9 @@ def sections(operation: Operation) -> dict[str, list[click.Option]]:
                 "jobs", click.IntRange(1, 1024), "N", "Compilers at once. [by cores and memory]"
             ),
             option("timeout", Positive(), "S", f"For each kernel's run. [{Settings.timeout}]"),
-            COMPILE_TIMEOUT,
+            option(
+                "compile_timeout", Positive(), "S", f"For each build. [{Settings.compile_timeout}]"
+            ),
         ],
     }
 

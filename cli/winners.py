@@ -13,7 +13,7 @@ from ..ops.protocol import Problem
 from .commands import OperationCommand
 from .operation import Operation
 from .problems import Space
-from .problems_file import flag_texts, leading_labels
+from .problems_file import column_keys, flag_texts
 from .sheet import column_key, plain_number, read_sheet, require_results
 
 Rows = Sequence[Mapping[str, str]]
@@ -30,10 +30,8 @@ def read_winners(
     if isinstance(source, Path):
         sheet = read_sheet(source, lambda heading: column_key(heading) in ("m", "n", "provider"))
         require_results(source, sheet)
-        where, delimiter, lead = str(source), sheet.delimiter, leading_labels(sheet.header)
-        source = [
-            dict(zip(sheet.header[lead:], row.cells[lead:], strict=True)) for row in sheet.rows
-        ]
+        where, delimiter, keys = str(source), sheet.delimiter, column_keys(sheet.header)
+        source = [dict(zip(keys, row.cells, strict=True)) for row in sheet.rows]
     rows = [{column_key(name): cell for name, cell in row.items()} for row in source]
     operation = _operation(rows, where, operations)
     best: dict[Problem, tuple[tuple[bool, float], Winner]] = {}

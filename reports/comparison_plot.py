@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from .comparison import Source
-from .figures import new_figure, plain, save
+from .figures import new_figure, number_axis, plain, save
 
 _MAX_TICKS = 40
 
@@ -72,8 +72,5 @@ def _label(axes: Any, xs: Sequence[int], names: Sequence[str]) -> None:
         axes.set_xticks(
             xs[::step], labels, rotation=35, ha="right", rotation_mode="anchor", fontsize=8
         )
-        return
-    if len(xs) > 3 and xs[-1] - xs[-2] >= 4 * (xs[1] - xs[0]):
-        axes.set_xscale("log", base=2)
-    if len(xs) <= 12:
-        axes.set_xticks(xs, [*map(str, xs)])
+    else:
+        number_axis(axes, xs)

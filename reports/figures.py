@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..ops.errors import Refusal
 from .writers import check_writable, replace_file, writing
@@ -28,6 +29,14 @@ def new_figure(width: float, height: float) -> Figure:
 def plain(label: object) -> str:
     """Users' text is no formula."""
     return str(label).replace("$", r"\$")
+
+
+def number_axis(axes: Any, xs: Sequence[float]) -> None:
+    """For rising values: logarithmic if their steps grow, and with a tick at each of a few."""
+    if len(xs) > 3 and xs[0] > 0 and xs[-1] - xs[-2] >= 4 * (xs[1] - xs[0]):
+        axes.set_xscale("log", base=2)
+    if len(xs) <= 12:
+        axes.set_xticks(xs, [f"{x:g}" if x < 1e6 else str(x) for x in xs])
 
 
 def save(figure: Figure, path: Path) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..ops.errors import Refusal
-from .figures import check_plot, new_figure, plain, save
+from .figures import check_plot, new_figure, number_axis, plain, save
 from .rows import Row
 
 MAX_PANELS = 12
@@ -92,10 +92,7 @@ class SweepPlot:
         if not numeric:
             _ticks(axes.xaxis, xs, rotation=35, ha="right", rotation_mode="anchor")
         else:
-            if len(xs) > 3 and xs[0] > 0 and xs[-1] - xs[-2] >= 4 * (xs[1] - xs[0]):
-                axes.set_xscale("log", base=2)
-            if len(xs) <= 12:
-                axes.set_xticks(xs, [f"{x:g}" if x < 1e6 else str(x) for x in xs])
+            number_axis(axes, xs)
         axes.set(xlabel=self._names[0], ylabel=self._unit, ylim=(0, None))
         axes.grid(axis="y", alpha=0.3)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -96,19 +96,15 @@ class TableWriter:
         widths = [
             max(map(cell_len, x)) for x in zip(headings, *(x.cells for x in lines), strict=True)
         ]
-        if (
-            not self._console.is_terminal
-            and sum(widths) + 2 * len(widths) - 2 <= self._console.width
-        ):
+        total = sum(widths) + 2 * len(widths) - 2
+        if not self._console.is_terminal and total <= self._console.width:
             # With nothing to fold or colour, this is thirty times as fast as rich's table.
             sides = ["<" if i < left or i + 1 == len(widths) else ">" for i in range(len(widths))]
             form = "  ".join(
                 f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True)
             )
             head, *body = (form.format(*x).rstrip() for x in (headings, *(x.cells for x in lines)))
-            rule = ("-" if self._console.options.ascii_only else "─") * (
-                sum(widths) + 2 * len(widths) - 2
-            )
+            rule = ("-" if self._console.options.ascii_only else "─") * total
             self._console.file.write("\n".join([head, rule, *body, ""]))
             return
         table = plain_table()

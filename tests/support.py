@@ -1,6 +1,8 @@
 """What the tests share: flags as text, and seeded random kernels."""
 
 import random
+import subprocess
+import sys
 
 from tileprof.cli.gemm import GEMM
 from tileprof.cli.transpose import TRANSPOSE
@@ -34,6 +36,15 @@ FAULTS = {
     "right_once": "uniform data",
     "right_until_timed": "after the timed replays",
 }
+
+
+def imported_by(arguments):
+    """The modules that a new process holds after this command."""
+    script = f"import sys; from tileprof.cli.main import execute; execute({arguments});"
+    script += "print(); print(*sys.modules)"
+    command = [sys.executable, "-P", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return set(done.stdout.splitlines()[-1].split())
 
 
 def pretend_device(index=0):

@@ -1,13 +1,12 @@
 import io
 import json
-import subprocess
-import sys
 from pathlib import Path
 from shlex import split
 from xml.etree import ElementTree
 
 import pytest
 
+from support import imported_by
 from tileprof.reports.layouts import pictures
 
 PAGE = (Path(__file__).parents[2] / "docs" / "layout.md").read_text()
@@ -188,12 +187,8 @@ def test_bad_input_is_refused_with_its_cause(tileprof, line, reason):
 
 @pytest.mark.parametrize("arguments", [["--help"], ["(8,"], ["(8,8)", "--access=row"]])
 def test_nothing_heavy_is_imported(arguments):
-    script = (
-        f"import sys; from tileprof.cli.main import execute; execute({['layout', *arguments]});"
-        "print({'torch', 'cutlass', 'numpy', 'matplotlib', 'rich'} & set(sys.modules))"
-    )
-    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
-    assert done.stdout.endswith("set()\n")
+    heavy = {"torch", "cutlass", "numpy", "matplotlib", "rich"}
+    assert not imported_by(["layout", *arguments]) & heavy
 
 
 @pytest.mark.parametrize("example", [x.split("```")[0] for x in PAGE.split("\n$ tileprof ")[1:]])

@@ -1,10 +1,8 @@
 import shlex
-import subprocess
-import sys
 
 import pytest
 
-from support import PASTED
+from support import PASTED, imported_by
 
 ENUMERATE = "--mode=enumerate --format=csv"
 
@@ -138,12 +136,7 @@ def test_a_rows_command_gives_the_row_again(tileprof, line):
 
 @pytest.mark.parametrize("arguments", ["gemm --help", "gemm --cta_m=256 --cta_n=256 --stages=8"])
 def test_help_and_refusals_import_nothing_heavy(arguments):
-    script = (
-        f"import sys; from tileprof.cli.main import execute; execute({arguments.split()});"
-        "print({'torch', 'cutlass', 'pandas', 'rich'} & set(sys.modules))"
-    )
-    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
-    assert done.stdout.endswith("set()\n")
+    assert not imported_by(arguments.split()) & {"torch", "cutlass", "pandas", "rich"}
 
 
 @pytest.mark.parametrize("line", ["gemm --mode=profile", "transpose --mode=trace", "device"])
