@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from .api import load, profile, tune
-    from .nn.callables import Gemm, Transpose
+    from .api import load, patch, profile, tune
+    from .nn.callables import Gemm, Transpose, linear
+    from .nn.patching import unpatch
     from .ops.errors import MachineError, Refusal
     from .ops.gemm.kernels.block.block_mma import cooperative_gemm, cooperative_gemm_accumulate
 
@@ -18,15 +19,19 @@ __all__ = [
     "Transpose",
     "cooperative_gemm",
     "cooperative_gemm_accumulate",
+    "linear",
     "load",
+    "patch",
     "profile",
     "tune",
+    "unpatch",
 ]
 
 # Each is imported on first use, so that the command line starts without torch, pandas or the DSL.
 _HOMES = {
-    **dict.fromkeys(("load", "profile", "tune"), ".api"),
-    **dict.fromkeys(("Gemm", "Transpose"), ".nn.callables"),
+    **dict.fromkeys(("load", "patch", "profile", "tune"), ".api"),
+    **dict.fromkeys(("Gemm", "Transpose", "linear"), ".nn.callables"),
+    "unpatch": ".nn.patching",
     **dict.fromkeys(("MachineError", "Refusal"), ".ops.errors"),
     **dict.fromkeys(
         ("cooperative_gemm", "cooperative_gemm_accumulate"), ".ops.gemm.kernels.block.block_mma"
@@ -38,7 +43,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name], __name__), name)
+        found = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        return found
 
 
 def __dir__() -> list[str]:

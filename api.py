@@ -11,7 +11,7 @@ import pandas as pd
 
 from .ops.catalog import OPERATIONS
 from .ops.errors import Refusal, TooLarge
-from .ops.flags import BadValue, lookup, notation
+from .ops.flags import BadValue, items, lookup, notation
 from .profiles.arguments import by_name, read_arguments
 from .reports.progress import notice
 from .reports.read.winners import read_winners
@@ -19,7 +19,13 @@ from .reports.rows import Row
 from .session import Session
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from .nn.callables import Gemm, Transpose
+    from .nn.patching import PatchReport
+    from .ops.binding import Winner
+
+Rows = pd.DataFrame | pd.Series | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def profile(operation: str = "gemm", /, **flags: Any) -> pd.DataFrame:
@@ -33,10 +39,12 @@ def profile(operation: str = "gemm", /, **flags: Any) -> pd.DataFrame:
     fault raises nothing: see the `Disposition` column.
     """
     try:
-        described = lookup(operation, OPERATIONS, f"operation {operation}")
+        described = lookup(str(operation), OPERATIONS, f"operation {operation}")
     except BadValue as error:
         raise Refusal(str(error)) from None
     given = by_name(described, ((name, x) for name, x in flags.items() if x is not None))
+    if "problems" in given and isinstance(frame := given["problems"][-1], pd.DataFrame):
+        given = {**given, "problems": [_as_csv(frame)]}
     if "format" in given:
         raise Refusal("format is for the command's stdout; use the DataFrame's own methods")
     session, collected = Session(read_arguments(described, given, notice)), _Rows()
@@ -49,13 +57,30 @@ def profile(operation: str = "gemm", /, **flags: Any) -> pd.DataFrame:
     return pd.DataFrame(collected.cells, columns=session.header)
 
 
-def tune(operation: str = "gemm", /, **flags: Any) -> pd.DataFrame:
-    """`profile` with `--tune`: each problem's candidates, the fastest first."""
-    return profile(operation, **{**flags, "tune": True})
+def tune(
+    operation: str | nn.Module = "gemm", /, example_input: Any = None, **flags: Any
+) -> pd.DataFrame:
+    """`profile` with `--tune`: each problem's candidates, the fastest first.
+
+    `tune(module, example_input)` tunes the GEMMs that the module's `nn.Linear` layers run on that
+    input. A tuple is the module's arguments, and a dict its keywords. `m=` replaces their m.
+    """
+    if isinstance(operation, str) and example_input is None:
+        return profile(operation, **{**flags, "tune": True})
+    from torch import nn
+
+    from .nn.layers import module_problems
+
+    if not isinstance(operation, nn.Module) or example_input is None:
+        raise Refusal("give an operation's name alone, or an nn.Module and an example input")
+    if flags.get("problems") is not None:
+        raise Refusal("the module and problems both list the problems; give one of them")
+    problems = pd.DataFrame(module_problems(operation, example_input))
+    return profile("gemm", **{**flags, "problems": problems, "tune": True})
 
 
 def load(
-    source: pd.DataFrame | pd.Series | Mapping[str, Any] | str | os.PathLike[str],
+    source: Rows,
     *,
     cache_dir: str | os.PathLike[str] | None = None,
     m: int | Iterable[int] | None = None,
@@ -73,6 +98,47 @@ def load(
     """
     from .nn.callables import Gemm, Transpose
 
+    (operation, winners), folder = _winners(source), _folder(cache_dir)
+    if operation == "gemm":
+        return Gemm(winners, folder, m=m, use_pdl=use_pdl, constant_b=constant_b)
+    if m is not None or use_pdl is not None or constant_b:
+        raise Refusal("m, use_pdl and constant_b are for GEMMs, and these rows are transposes")
+    return Transpose(winners, folder)
+
+
+def patch(
+    model: nn.Module,
+    rows: Rows | None = None,
+    *,
+    cache_dir: str | os.PathLike[str] | None = None,
+    m: int | Iterable[int] | None = None,
+    use_pdl: bool | None = None,
+    constant_b: bool = False,
+) -> PatchReport:
+    """Route the model's `nn.Linear` layers through tileprof's kernels, in place.
+
+    `rows` and the keywords are those of `load`. A layer without rows gets the model's choice. One
+    stays with torch where its rows show torch to be faster, or where no kernel fits: the report
+    says which and why. Parameters and `state_dict` do not change, and `unpatch(model)` undoes it.
+    """
+    from .nn import patching
+    from .nn.callables import launch_options
+    from .ops.gemm.linear import LinearRoute
+
+    operation, winners = ("gemm", []) if rows is None else _winners(rows)
+    if operation != "gemm":
+        raise Refusal("these rows are transposes, and a model's layers are GEMMs")
+    route = LinearRoute(winners, launch_options(use_pdl, constant_b), yields=True)
+    return patching.patch(model, route, _folder(cache_dir), m)
+
+
+def _folder(cache_dir: str | os.PathLike[str] | None) -> Path | None:
+    if not isinstance(cache_dir, str | os.PathLike | None):
+        raise Refusal(f"cache_dir is a path, not {type(cache_dir).__name__}")
+    return Path(cache_dir) if cache_dir else None
+
+
+def _winners(source: Rows) -> tuple[str, list[Winner]]:
     if isinstance(source, pd.DataFrame):
         rows: Any = [_texts(row) for row in source.to_dict("records")]
     elif isinstance(source, pd.Series | Mapping):
@@ -83,13 +149,7 @@ def load(
         rows = Path(source)
     else:
         raise Refusal(f"give a row, a DataFrame, a file or a Command, not {type(source).__name__}")
-    operation, winners = read_winners(rows, OPERATIONS)
-    folder = Path(cache_dir) if cache_dir else None
-    if operation == "gemm":
-        return Gemm(winners, folder, m=m, use_pdl=use_pdl, constant_b=constant_b)
-    if m is not None or use_pdl is not None or constant_b:
-        raise Refusal("m, use_pdl and constant_b are for GEMMs, and these rows are transposes")
-    return Transpose(winners, folder)
+    return read_winners(rows, OPERATIONS)
 
 
 class _Rows:
@@ -105,3 +165,11 @@ class _Rows:
 
 def _texts(row: Mapping[Any, Any]) -> dict[str, str]:
     return {str(name): "" if pd.isna(x) else notation(x) for name, x in row.items()}
+
+
+def _as_csv(frame: pd.DataFrame) -> bytes:
+    """A cell may hold what a keyword takes, such as a list or a torch type."""
+    cells = frame.astype(object).map(
+        lambda x: x if isinstance(x, str) else ",".join(items(x)), na_action="ignore"
+    )
+    return cells.to_csv(index=False).encode()

@@ -11,7 +11,7 @@ from .profiles.impl.functions import Functions
 from .profiles.measure.result import Result
 from .profiles.settings import Settings
 from .profiles.sweep.points import NothingValid
-from .reports.forward_pass import ForwardPass
+from .reports.forward_pass import LABELS, ForwardPass
 from .reports.progress import Progress, counted, notice
 from .reports.read.space import Space
 from .reports.rows import Row, with_nearest_command
@@ -34,7 +34,7 @@ class Session:
         self._passes = [self._forward_pass()] if self.options.model else []
 
     def _forward_pass(self) -> ForwardPass:
-        if taken := next((x for x, _ in self.options.tags if x in ("layer", "count")), None):
+        if taken := next((x for x, _ in self.options.tags if x in LABELS), None):
             raise Refusal(f"--tags={taken}: --model writes this column; name the tag otherwise")
         problem_flags = {flag.name for flag in self.operation.problem_flags}
         swept = (axis.name for axis in self.space.swept if axis.name in problem_flags)

@@ -38,7 +38,7 @@ def option_sections(operation: Operation, options: Iterable[Option]) -> Sections
         if option.name == "suite":
             help = option.help if operation.suites else ""
             option = option._replace(metavar="|".join(operation.suites), help=help)
-        if option.name in ("model", "tp") and not operation.model_rows:
+        if option.name in ("model", "tp", "problem_sizes_file") and not operation.model_rows:
             option = option._replace(help="")
         made = _collecting(option.name, option.metavar, option.help, option.metavar == "BOOL")
         sections.setdefault(option.section, []).append(made)
@@ -52,7 +52,12 @@ class FlagsCommand(click.Command):
         self.operation = operation
         kernel_flags = sorted(operation.kernel_flags, key=lambda flag: flag.name)
         self._sections = {
-            "Problem": [*map(_of_flag, (*operation.problem_flags, *operation.report_flags))],
+            "Problem": [
+                *map(
+                    _of_flag,
+                    (*operation.problem_flags, *operation.form_flags, *operation.report_flags),
+                )
+            ],
             "Kernel (what is left open, tileprof chooses)": [*map(_of_flag, kernel_flags)],
             **more,
         }

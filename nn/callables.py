@@ -1,33 +1,76 @@
-"""What `tileprof.load` returns."""
+"""What `tileprof.load` returns, and `tileprof.linear`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
+import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled, _is_tracing
+from torch.compiler import is_compiling
 
-from ..ops.binding import Winner
+from ..ops.binding import Route, Winner
+from ..ops.buffers import torch_type
 from ..ops.errors import Refusal
-from ..ops.gemm import call as gemm
-from ..ops.gemm.epilogue import OPERANDS
+from ..ops.gemm import call
+from ..ops.gemm.linear import LinearRoute
 from ..ops.scalars import MAX_EXTENT
-from ..ops.transpose import call as transpose
-from ..profiles.call.dispatch import Dispatcher
+from ..ops.transpose.call import TransposeRoute
+from ..profiles.call.dispatch import Dispatcher, refuse_gradient_of_out
 from ..profiles.call.gpu import build_ahead
+from .torch_ops import register
 
-_BY_KEYWORD = OPERANDS[1:]  # C may also be given by position.
-_State = tuple[Sequence[Winner], gemm.Options, Path | None]
+_CAST = (torch.float32, torch.float16, torch.bfloat16)  # The types that autocast changes.
 
 
-class Gemm:
+class _Callable:
+    """It is pickled and copied as its route, without plans or memory."""
+
+    def __init__(self, route: Route, cache_dir: Path | None) -> None:
+        self.__setstate__((route, cache_dir))
+
+    def __getstate__(self) -> tuple[Route, Path | None]:
+        return self._route, self._cache_dir
+
+    def __setstate__(self, state: tuple[Any, Path | None]) -> None:
+        self._route, self._cache_dir = state
+        self._key, self._run = register(*state), Dispatcher(*state)
+
+    def _traced(self, op: Any, op_out: Any, tensors: list[Any], *scalars: Any) -> Tensor:
+        *inputs, out = tensors
+        if out is None:
+            return op(*inputs, *scalars, self._key)
+        if torch.is_grad_enabled():
+            refuse_gradient_of_out(tensors)
+        op_out(out, *inputs, *scalars, self._key)
+        return out
+
+    def __repr__(self) -> str:
+        first, *others = (winner.problem for winner in self._route.winners)
+        more = f" and {len(others)} more" if others else ""
+        return f"<tileprof.{type(self).__name__} for {first.size_label} {first.kind_label}{more}>"
+
+
+def _autocast(x: Any, allowed: Collection[torch.dtype] = _CAST) -> Any:
+    if not (
+        isinstance(x, Tensor) and x.dtype in _CAST and torch.is_autocast_enabled(x.device.type)
+    ):
+        return x
+    dtype = torch.get_autocast_dtype(x.device.type)
+    return x.to(dtype) if dtype in allowed else x
+
+
+class Gemm(_Callable):
     """`gemm(a, b)` is `activation(alpha * a @ b + beta * c + bias)`, on the current stream.
 
-    a is (m, k) and b is (k, n), each with a leading batch or both without. A column-major operand
-    is a transposed view, such as `weight.T`. The rows are picked by the types, layouts, n and k.
-    At a row's own m its kernel runs, and at any other the model chooses, helped by the rows. alpha
-    and beta are the rows' unless they are given. Scales have the shapes that `torch._scaled_mm`
-    takes. It has gradients, except with 8-bit types or transforms of a and b.
+    a is (..., k) and b is (k, n), or they are (batch, m, k) and (batch, k, n). A column-major
+    operand is a transposed view, such as `weight.T`. The rows are picked by the types, layouts, n
+    and k. At a row's own sizes its kernel runs, and at any other the model chooses, helped by the
+    rows. alpha and beta are the rows' unless they are given. Scales have the shapes that
+    `torch._scaled_mm` takes, and b and `offsets` those that `torch._grouped_mm` takes.
     """
 
     def __init__(
@@ -39,21 +82,15 @@ class Gemm:
         use_pdl: bool | None = None,
         constant_b: bool = False,
     ) -> None:
-        if not (isinstance(use_pdl, bool | None) and isinstance(constant_b, bool)):
-            raise Refusal("use_pdl and constant_b are True or False")
-        if constant_b and use_pdl is False:
-            raise Refusal("constant_b lets overlapped launches read B early, and use_pdl is False")
-        self.__setstate__((winners, gemm.Options(use_pdl, constant_b), cache_dir))
+        options = launch_options(use_pdl, constant_b)
+        super().__init__(call.GemmRoute(winners, options), cache_dir)
         if m is not None:
-            build_ahead(partial(gemm.cases_for, winners, self._options, ms=_sizes(m)), cache_dir)
+            build_ahead(partial(call.cases_for, winners, options, ms=listed_sizes(m)), cache_dir)
 
-    def __getstate__(self) -> _State:
-        return self._winners, self._options, self._cache_dir
-
-    def __setstate__(self, state: _State) -> None:
-        self._winners, self._options, self._cache_dir = state
-        bind = partial(gemm.bind, self._winners, self._options)
-        self._run = Dispatcher(bind, ("a", "b", *OPERANDS, "out"), self._cache_dir)
+    def __setstate__(self, state: tuple[Any, Path | None]) -> None:
+        super().__setstate__(state)
+        problems = [winner.problem for winner in self._route.winners]
+        self._types = tuple({torch_type(p.a.dtype) for p in problems if p.a.dtype == p.d.dtype})
 
     def __call__(
         self,
@@ -64,39 +101,91 @@ class Gemm:
         out: Tensor | None = None,
         alpha: float | None = None,
         beta: float | None = None,
-        **operands: Tensor | None,
+        bias: Tensor | None = None,
+        scale_a: Tensor | None = None,
+        scale_b: Tensor | None = None,
+        offsets: Tensor | None = None,
+        **unknown: object,
     ) -> Tensor:
-        """`operands` are those that the rows have: `bias`, `scale_a` and `scale_b`."""
-        if operands and (unknown := operands.keys() - _BY_KEYWORD):
-            raise Refusal(f"{min(unknown)} is no operand; give {', '.join(_BY_KEYWORD)}")
-        return self._run([a, b, c, *map(operands.get, _BY_KEYWORD), out], (alpha, beta))
+        if unknown:
+            raise Refusal(f"{min(unknown)} is no operand; give bias, scale_a, scale_b or offsets")
+        if _is_any_autocast_enabled() and out is None and scale_a is None:
+            a, b, c, bias = (_autocast(x, self._types) for x in (a, b, c, bias))
+        tensors = [a, b, c, bias, scale_a, scale_b, offsets, out]
+        if is_compiling() or _is_tracing():
+            ops = torch.ops.tileprof
+            return self._traced(ops.gemm, ops.gemm_out, tensors, alpha, beta)
+        return self._run(tensors, (alpha, beta))
 
-    def __repr__(self) -> str:
-        return _described("Gemm", self._winners)
 
-
-class Transpose:
+class Transpose(_Callable):
     """`transpose(x)` is `x.mT.contiguous()`, on the current stream.
 
-    x is (m, n) or (batches, m, n), with contiguous rows. The row is picked by the type, and then by
-    the nearest size.
+    x is (..., m, n), with contiguous rows. The row is picked by the type, and then by the nearest
+    size.
     """
 
     def __init__(self, winners: Sequence[Winner], cache_dir: Path | None = None) -> None:
-        self._winners, self._cache_dir = winners, cache_dir
-        self._run = Dispatcher(partial(transpose.bind, winners), ("x", "out"), cache_dir)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Transpose, (self._winners, self._cache_dir)
+        super().__init__(TransposeRoute(winners), cache_dir)
 
     def __call__(self, x: Tensor, *, out: Tensor | None = None) -> Tensor:
+        if is_compiling() or _is_tracing():
+            ops = torch.ops.tileprof
+            return self._traced(ops.transpose, ops.transpose_out, [x, out])
         return self._run([x, out], ())
 
+
+class Linear(_Callable):
+    """`torch.nn.functional.linear` with an activation, by the kernels of a `LinearRoute`."""
+
+    def __init__(self, route: LinearRoute, cache_dir: Path | None = None) -> None:
+        super().__init__(route, cache_dir)
+
+    def __setstate__(self, state: tuple[Any, Path | None]) -> None:
+        super().__setstate__(state)
+        route, cache_dir = state
+        options = route.options._replace(constant_b=False)  # A cast has only just written it.
+        is_same = options == route.options
+        self._for_casts = None if is_same else Linear(replace(route, options=options), cache_dir)
+
+    def __call__(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
+    ) -> Tensor:
+        chosen = self
+        if _is_any_autocast_enabled():
+            x, weight, bias = _autocast(x), _autocast(weight), _autocast(bias)
+            chosen = self._for_casts or self
+        if is_compiling() or _is_tracing():
+            return torch.ops.tileprof.linear(x, weight, bias, activation, chosen._key)
+        return chosen._run([x, weight, bias, None], (activation,))
+
     def __repr__(self) -> str:
-        return _described("Transpose", self._winners)
+        return f"<tileprof.linear with {len(self._route.winners)} rows>"
 
 
-def _sizes(m: int | Iterable[int]) -> Sequence[int]:
+_LINEAR = Linear(LinearRoute())
+
+
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
+) -> Tensor:
+    """Return `activation(torch.nn.functional.linear(x, weight, bias))`, by one kernel.
+
+    The model picks the kernel, which is built at the first call that needs it. `activation` is a
+    name that `--activation` takes. A gate's weight holds the gate half and then the up half.
+    """
+    return _LINEAR(x, weight, bias, activation)
+
+
+def launch_options(use_pdl: bool | None, constant_b: bool) -> call.Options:
+    if not (isinstance(use_pdl, bool | None) and isinstance(constant_b, bool)):
+        raise Refusal("use_pdl and constant_b are True or False")
+    if constant_b and use_pdl is False:
+        raise Refusal("constant_b lets overlapped launches read B early, and use_pdl is False")
+    return call.Options(use_pdl, constant_b)
+
+
+def listed_sizes(m: int | Iterable[int]) -> Sequence[int]:
     """A range is never listed, however long it is."""
     sizes = m if isinstance(m, range) else list(m) if isinstance(m, Iterable) else [m]
     checked = [*sizes[:1], *sizes[-1:]] if isinstance(sizes, range) else sizes
@@ -105,9 +194,3 @@ def _sizes(m: int | Iterable[int]) -> Sequence[int]:
     ):
         raise Refusal(f"m is a number from 1 to {MAX_EXTENT:,}, or a list or a range of them")
     return sizes if isinstance(sizes, range) else [int(x) for x in sizes]
-
-
-def _described(name: str, winners: Sequence[Winner]) -> str:
-    first = winners[0].problem
-    more = f" and {len(winners) - 1} more" if winners[1:] else ""
-    return f"<tileprof.{name} for {first.size_label} {first.kind_label}{more}>"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from .errors import Refusal
 from .hardware.targets import Card
@@ -12,6 +13,8 @@ from .protocol import Case, Kernel
 
 if TYPE_CHECKING:
     import torch
+
+OUTPUT = "out"  # A callable's name for its result.
 
 
 class Gpu(NamedTuple):
@@ -32,17 +35,49 @@ class Winner(NamedTuple):
     problem: Any
     flags: Mapping[str, Any]
     is_alone: bool = False  # It was the only row, and so means that one kernel at every size.
+    speedup: float | None = None  # Over the baseline, where both were timed.
+
+
+class Result(NamedTuple):
+    """What a call returns. Its sizes may be symbols, as under `torch.compile`."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    gradients: Gradients
 
 
 class Binding(NamedTuple):
-    case: Case
-    output: tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape and strides, if it is made
+    result: Result
+    case: Case | None = None  # None if the result is empty.
     # Of some addresses, and of the clusters that the GPU runs at once. The addresses are those of
     # the tensors, of "scratch", and of "counters", which begin as zeros and are left so.
-    arguments: Callable[[Mapping[str, int], int], tuple[Any, ...]]
-    aligns: Mapping[str, int]  # in bytes, of each tensor's address
-    gradients: Gradients
+    arguments: Callable[[Mapping[str, int], int], tuple[Any, ...]] = lambda at, resident: ()
+    aligns: Mapping[str, int] = {}  # in bytes, of each tensor's address
     counter_bytes: Callable[[int], int] = lambda resident: 0
+    copied: Collection[str] = ()  # The inputs that must first be made contiguous.
+
+
+Detour = Callable[..., "torch.Tensor"]  # It computes the result from the inputs, in torch.
+
+
+class Route(ABC):
+    """How a callable's arguments lead to a kernel. Tensors come by name, and then any scalars."""
+
+    names: ClassVar[tuple[str, ...]]  # The last is OUTPUT.
+
+    def realigns(self, name: str) -> bool:
+        """Return whether the named input is copied if its address is badly aligned, or refused."""
+        return False
+
+    @abstractmethod
+    def result(self, tensors: Mapping[str, torch.Tensor], *scalars: Any) -> Result:
+        """This needs no GPU and no data."""
+
+    @abstractmethod
+    def bind(
+        self, find_gpu: FindGpu, tensors: Mapping[str, torch.Tensor], *scalars: Any
+    ) -> Binding | Detour: ...
 
 
 class View(NamedTuple):
@@ -54,9 +89,9 @@ class View(NamedTuple):
 
 
 def layouts(tensor: torch.Tensor) -> list[str]:
-    """A single row or column may have both."""
+    """A single row or column may have both, and so does an empty matrix."""
     sides = zip(("column", "row"), tensor.shape[-2:], tensor.stride()[-2:], strict=True)
-    return [name for name, extent, step in sides if step == 1 or extent == 1]
+    return [name for name, extent, step in sides if step == 1 or extent == 1 or 0 in tensor.shape]
 
 
 def view(name: str, tensor: torch.Tensor, layout: str, align: int, written: bool) -> View:
@@ -89,11 +124,18 @@ def require_shape(name: str, tensor: torch.Tensor | None, shape: tuple[int, ...]
         raise Refusal(f"{name} has shape {tuple(tensor.shape)}, and must have {shape}")
 
 
-def require_matrix(name: str, tensor: torch.Tensor) -> None:
-    if tensor.dim() not in (2, 3) or 0 in tensor.shape:
-        raise Refusal(
-            f"{name} has shape {tuple(tensor.shape)}; give a matrix or a batch, not empty"
-        )
+def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return those of a contiguous tensor."""
+    return tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
+
+
+def copies(given: Mapping[str, torch.Tensor], reshaped: Mapping[str, torch.Tensor]) -> list[str]:
+    """Return the names of the tensors that could be given their new shapes only by copying."""
+    names = [name for name, x in given.items() if x.data_ptr() != reshaped[name].data_ptr()]
+    if OUTPUT in names:
+        strides = given[OUTPUT].stride()
+        raise Refusal(f"out has strides {strides}, so its leading dimensions do not make one")
+    return names
 
 
 def distance(a: int, b: int) -> float:

@@ -27,5 +27,5 @@ class TooLarge(MachineError):
     def of(cls, problem: Any, needed: int, available: str) -> "TooLarge":
         return cls(
             f"{problem.size_label} does not fit: it needs {needed:,} bytes of GPU memory "
-            f"({problem.bytes:,} bytes for one copy of its operands), and {available}"
+            f"({problem.stored_bytes:,} bytes for one copy of its operands), and {available}"
         )

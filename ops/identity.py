@@ -77,13 +77,13 @@ def declaration(kind: Any) -> dict[str, ProblemFlag]:
 
 def made_from(kind: type[Any], given: Mapping[str, Any]) -> Any:
     """Make the dataclass from values under the names of their flags."""
-    values = {}
+    found = {}
     for each in fields(kind):
         if inner := each.metadata.get("nested"):
-            values[each.name] = made_from(inner, given)
+            found[each.name] = made_from(inner, given)
         elif (name := each.metadata["flag"].name) in given:
-            values[each.name] = given[name]
-    return kind(**values)
+            found[each.name] = given[name]
+    return kind(**found)
 
 
 @cache
@@ -96,9 +96,14 @@ def _values(problem: Any) -> Iterable[tuple[ProblemFlag, Any]]:
     return zip(declaration(kind).values(), _reader(kind)(problem), strict=True)
 
 
+def values(problem: Any) -> dict[str, Any]:
+    """Return its fields under the names of their flags."""
+    return {flag.name: value for flag, value in _values(problem)}
+
+
 def changed(problem: Any, given: Mapping[str, Any]) -> Any:
     """Return the problem with other values for some of its flags."""
-    return made_from(type(problem), {**{x.name: value for x, value in _values(problem)}, **given})
+    return made_from(type(problem), {**values(problem), **given})
 
 
 def cells(problem: Any) -> dict[str, object]:

@@ -38,6 +38,10 @@ class Operation:
     insight: Callable[[Any, Card], Insight]  # into a case, for `explain`
     example: Callable[[Any], str]  # Python that calls `kernel` on a problem, and checks it
     report_flags: Sequence[Flag] = ()  # accepted for cutlass_profiler's sake; they choose nothing
+    # These give a problem in another form, and have no columns. `in_own_terms` replaces them at
+    # each point, and may give a notice.
+    form_flags: Sequence[Flag] = ()
+    in_own_terms: Callable[[Flags, Callable[[str], None]], Flags] = lambda flags, notice: flags
     aliases: Mapping[str, str] = field(default_factory=dict)
     synonyms: Mapping[str, Synonym] = field(default_factory=dict)
     # Further values of --operation, each with the values of flags that it means.
@@ -52,7 +56,12 @@ class Operation:
         """In the order of a sweep, the fastest first: one problem's kernels are neighbours."""
         return {
             flag.name: flag
-            for flag in (*self.kernel_flags, *self.problem_flags, *self.report_flags)
+            for flag in (
+                *self.kernel_flags,
+                *self.problem_flags,
+                *self.form_flags,
+                *self.report_flags,
+            )
         }
 
     def axes(self, given: Given) -> dict[str, Values]:
@@ -67,7 +76,9 @@ class Operation:
     def points(self, axes: Mapping[str, Values]) -> Iterator[dict[str, Any]]:
         names = [name for name in self.flags if name in axes]
         shown = [
-            flag.name for flag in (*self.problem_flags, *self.kernel_flags) if flag.name in axes
+            flag.name
+            for flag in (*self.form_flags, *self.problem_flags, *self.kernel_flags)
+            if flag.name in axes
         ]
         for point in _product(names, axes):
             yield {name: value for name in shown if (value := _followed(name, point)) is not None}

@@ -60,7 +60,11 @@ class Problem(Protocol):
 
     @property
     def bytes(self) -> int:
-        """Of all operands, each counted once."""
+        """Of all that is read or written, counted once."""
+
+    @property
+    def stored_bytes(self) -> int:
+        """Of all operands, with the parts that are never read."""
 
     @property
     def flops(self) -> int: ...
@@ -142,6 +146,10 @@ class Baseline:
     check: Check | None = None  # for one that does not compute the problem's own result
 
 
+class NoBaseline(Exception):
+    """Says why what torch has for a problem is no fair rival."""
+
+
 class Workload(Protocol):
     """One problem's operands on the device."""
 
@@ -175,7 +183,7 @@ class Workload(Protocol):
         """Put special data in the place of every copy of the timed data, until this is closed."""
 
     def baselines(self) -> list[Baseline]:
-        """Like-for-like rivals, of which the fastest counts. There may be none."""
+        """Like-for-like rivals, of which the fastest counts. There may be none: see NoBaseline."""
 
     def status_quo(self) -> Baseline | None:
         """What users have today, if that is not the baseline. It is shown, but sets no ratio."""

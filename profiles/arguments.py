@@ -40,7 +40,9 @@ def read_arguments(
         raise Refusal(f"--any_m: one {operation.name} kernel serves every size already")
     flags = {name: values for name, values in given.items() if name in operation.flags}
     flags |= _implied(operation, flags, options.operation)
-    options = drop_in.translated(options, operation.name, as_cutlass_profiler, notice)
+    options = drop_in.translated(
+        options, (options.operation or operation.name).lower(), as_cutlass_profiler, notice
+    )
     return Arguments(operation, flags, options)
 
 

@@ -75,6 +75,11 @@ def _path(value: Any) -> Path:
     return Path(notation(value))
 
 
+def _table(value: Any) -> Path | bytes:
+    """The Python API gives a DataFrame as the bytes of a CSV."""
+    return value if isinstance(value, bytes) else _path(value)
+
+
 def _config(value: Any) -> Path:
     return _path(value) / "config.json" if os.path.isdir(_path(value)) else _path(value)
 
@@ -132,11 +137,14 @@ _AMOUNT = _whole(0, 10**7)
 class Options:
     """None stands for a flag that is left out. `Settings` takes those of its own fields' names."""
 
-    problems: Path | None = _sweep(_path, "FILE", "A CSV whose columns are flags.")
+    problems: Path | bytes | None = _sweep(_table, "FILE", "A CSV whose columns are flags.")
     suite: str | None = _sweep(notation, "NAME", "A built-in list of problems.")
     model: Path | None = _sweep(_config, "FILE", "The layers of a Hugging Face config.json.")
     tp: int | None = _sweep(_whole(1, 4096), "N", "Split those layers over so many GPUs. [1]")
     kernels_file: Path | None = _sweep(_path, "FILE", "More patterns for --kernels, one a line.")
+    problem_sizes_file: Path | None = _sweep(
+        _path, "FILE", "A grouped GEMM's groups, one mxnxk a line."
+    )
     testlist_file: Path | None = _sweep(_path, "FILE", "As --problems, with kernels in column 1.")
     ignore_kernels: tuple[str, ...] = _sweep(
         items, "PATTERNS", "Kernels never to choose.", repeats=True
@@ -284,7 +292,7 @@ class Options:
         ]
 
 
-INPUT_FILES = ("problems", "model", "testlist_file", "kernels_file")
+INPUT_FILES = ("problems", "model", "testlist_file", "kernels_file", "problem_sizes_file")
 OPTIONS: dict[str, Option] = {
     x.name: x.metadata["option"]._replace(name=x.name) for x in fields(Options)
 }

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from ..profiles.impl.cases import author
 from .rows import Row
 
+LABELS = ("layer", "count", "experts_per_token")  # An expert's m counts each token so many times.
+
 
 class _Times(NamedTuple):
     """Of all of a layer's launches, in milliseconds."""
@@ -26,7 +28,9 @@ class ForwardPass:
         outcome = row.result.outcome
         if author(row.result.case) or not (outcome.final and outcome.time):
             return
-        layers = self._passes[" ".join(f"{name}={row[name]}" for name in self._flags)]
+        tokens = int(row["m"]) // int(row["experts_per_token"] or 1)
+        values = (f"{name}={tokens if name == 'm' else row[name]}" for name in self._flags)
+        layers = self._passes[" ".join(values)]
         count, baseline = int(row["count"]), outcome.baseline_time
         times = _Times(
             count * outcome.time.milliseconds, count * baseline.milliseconds if baseline else None

@@ -41,7 +41,11 @@ class Outputs:
         self._header, self._order = header, _order(options)
         self._notice, path = notice, options.output
         keep_apart(
-            {f"--{name}": given for name in INPUT_FILES if (given := getattr(options, name))}
+            {
+                f"--{name}": given
+                for name in INPUT_FILES
+                if isinstance(given := getattr(options, name), Path)
+            }
             | {f"--impl={x}": Path(x.module) for x in options.impl if Path(x.module).is_absolute()},
             {name: given for name in _OUTPUTS if (given := getattr(options, name))},
         )

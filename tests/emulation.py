@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import torch
 
 from tileprof.ops.buffers import torch_type
+from tileprof.ops.gemm.arguments import OPERANDS
 from tileprof.ops.scalars import blank
 from tileprof.ops.transpose.kernel import TransposeKernel
 
@@ -46,9 +47,32 @@ def _block_scales(kernel, args):
     return [x.repeat_interleave(128, 2)[..., :k] for x in both][:: -1 if kernel.swapped else 1]
 
 
+def _emulate_groups(kernel, args):
+    """Each group is a GEMM of its own, on a part of every tensor."""
+    side, o = 1 - kernel.weights_side, kernel.operands
+    ends = strided(args.tensor("offsets").address, torch.int32, (args.shape.batch,), (1,)).tolist()
+    for group, (first, end) in enumerate(zip([0, *ends], ends, strict=False)):
+
+        def part(name, ref, group=group, first=first):
+            if not (x := o.named.get(name)):
+                return ref
+            axis = 0 if name in "ab" else side
+            step = x.varies[axis] and (1 if x.inner == axis or not x.is_matrix else ref.pitch)
+            of_rows = 0 if name in ("ab"[1 - side], "scale_b") else first * step
+            return ref._replace(address=ref.address + (group * ref.stride + of_rows) * x.dtype.size)
+
+        if first < end:
+            shape = args.shape._replace(**{"mn"[side]: end - first, "batch": 1})
+            tensors = tuple(map(part, OPERANDS, args.tensors))
+            _emulate_dense(kernel, args._replace(shape=shape, tensors=tensors))
+
+
 def emulate_gemm(kernel, args):
     """What the kernel would do with these arguments, in f64."""
+    (_emulate_groups if kernel.is_grouped else _emulate_dense)(kernel, args)
 
+
+def _emulate_dense(kernel, args):
     def view(name):
         operand, (address, pitch, stride) = o.named[name], args.tensor(name)
         shape, dtype = (

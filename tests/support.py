@@ -216,6 +216,16 @@ def with_fusions(draw):
     return drawn
 
 
+def draw_grouped(rng):
+    flags = dict(word.split("=") for word in with_fusions(draw_wgmma)(rng).split()[1:])
+    if rng.random() < 0.4:
+        flags |= {"bias": None, "d_transform": None}
+    flags |= dict.fromkeys(("split_k_mode", "split_k_slices", "cluster_k", "batch_count"))
+    flags |= {"A": flags["A"].replace("column", "row"), "n": min(int(flags["n"]), 528)}
+    flags["num_groups"] = rng.choice([1, 3, 8, 32, 33, 70, 200])
+    return _line("gemm", flags | {"group_sizes": rng.choice(["even", "random", "skewed"])})
+
+
 def draw_transpose(rng):
     variant = rng.choice([*VARIANTS, "vectorized", "tma", "realigned", "realigned", "realigned"])
     flags = {

@@ -4,16 +4,18 @@ from typing import Annotated, NamedTuple
 
 from ..scalars import I32, I64, Real
 from . import epilogue
+from .operands import OFFSETS
 
 EVICT_NORMAL, EVICT_FIRST = 0x1000 << 48, 0x12F0 << 48  # As `createpolicy` encodes them.
-OPERANDS = ("a", "b", *epilogue.OPERANDS, "d")
+OPTIONAL = (*epilogue.OPERANDS, OFFSETS)  # All that a GEMM may read besides A and B.
+OPERANDS = ("a", "b", *OPTIONAL, "d")
 
 
 class ProblemShape(NamedTuple):
     m: I32
     n: I32
     k: I32
-    batch: I32
+    batch: I32  # Or the groups.
 
 
 class TensorRef(NamedTuple):

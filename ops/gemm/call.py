@@ -1,32 +1,34 @@
-"""Picks the row for a user's tensors, and fits its kernel to them."""
+"""Chooses the kernel for a call, helped by the rows, and fits it to the call's tensors."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from itertools import chain
+from numbers import Real
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .. import identity
 from ..binding import (
+    OUTPUT,
     Binding,
     FindGpu,
     Gpu,
+    Result,
+    Route,
     View,
     Winner,
+    copies,
     distance,
-    layouts,
-    require_matrix,
+    packed_strides,
     require_shape,
     view,
 )
 from ..buffers import torch_type
 from ..errors import Refusal
 from ..hardware.targets import Card
-from ..identity import Role
-from . import epilogue
-from .arguments import GemmArguments, TensorRef
+from .arguments import OPTIONAL, GemmArguments, TensorRef
 from .case import GemmCase
 from .choose import any_m
 from .choose.request import GemmRequest
@@ -35,10 +37,12 @@ from .families.block import BLOCK
 from .families.block_plan import is_packed
 from .families.multistage import MULTISTAGE
 from .gradient import gradients
-from .operands import MatrixFlag, Operand, Storage
-from .problem import GemmProblem, make_problem
+from .groups import routing_at
+from .matching import CallSizes, fitting_rows, has_shape, stored
+from .operands import MatrixFlag, Operand
+from .problem import GemmProblem, flags_of, make_problem
 
-OUTPUT = "out"  # The callable's name for D.
+Flags = Mapping[str, Any]
 
 
 class Options(NamedTuple):
@@ -48,36 +52,90 @@ class Options(NamedTuple):
     constant_b: bool = False  # No launch that may still be running writes B.
 
 
-def bind(
-    winners: Sequence[Winner],
-    options: Options,
-    find_gpu: FindGpu,
-    tensors: Mapping[str, Tensor],
-    alpha: float | None,
-    beta: float | None,
-) -> Binding:
-    a, b = tensors["a"], tensors["b"]
-    require_matrix("a", a)
-    require_matrix("b", b)
-    *batches, m, k = a.shape
-    n = b.shape[-1]
-    require_shape("b", b, (*batches, k, n))
-    scalars = {name: float(x) for name, x in (("alpha", alpha), ("beta", beta)) if x is not None}
-    rows = _layer(winners, tensors, scalars)
-    flags = {**rows[0].flags, **scalars, "m": m, "batch_count": batches[0] if batches else 1}
-    if "c" in tensors and rows[0].problem.c is None:
-        flags["C"] = MatrixFlag(*rows[0].problem.d)
-    if bool(flags.get("beta")) != ("c" in tensors):
-        wrong = "c would not be read, since beta is 0: give beta" if "c" in tensors else "give c"
-        raise Refusal(f"{wrong}; the row is {rows[0].problem.kind_label}")
-    tensors = _as_matrices(make_problem(flags), tensors, bool(batches))
-    gpu = find_gpu()
-    case = _choice(rows, flags, options, gpu)
-    if case.family is BLOCK and not _suits_block(case, tensors):
-        case = _fitted(
-            rows[0].problem, {**_problem_flags(flags), "schedule": MULTISTAGE.name}, gpu.card
+class Call(NamedTuple):
+    """A call's tensors, and what is known of the problem that they make."""
+
+    sizes: CallSizes
+    tensors: Mapping[str, Tensor]  # Flattened.
+    kind: Flags  # The problem's flags, whatever its sizes.
+    rows: Sequence[Winner]  # Those that may guide the choice of a kernel.
+
+    def result(self) -> Result:
+        p, sizes = make_problem(self.kind), self.sizes
+        shape = (*sizes.leading, sizes.n // 2 if p.epilogue.activation.is_gate else sizes.n)
+        strides = packed_strides(shape)
+        if p.d.layout == "column":
+            outer = packed_strides(sizes.leading) if sizes.batch is None else (strides[0], 1)
+            strides = (*outer, sizes.m)
+        return Result(shape, strides, torch_type(p.d.dtype), partial(gradients, p))
+
+    @property
+    def flags(self) -> Flags:
+        s = self.sizes
+        routing = routing_at(self.kind.get("group_sizes"), s.m, s.groups)
+        sizes = {"m": s.m, "n": s.n, "k": s.k, "batch_count": s.batch or 1}
+        return {**self.kind, **sizes, "num_groups": s.groups, "group_sizes": routing}
+
+    def nearest_rows(self) -> list[Winner]:
+        m, batches = self.sizes.m, self.sizes.groups or self.sizes.batch or 1
+        return sorted(
+            self.rows,
+            key=lambda x: (
+                distance(x.problem.m, m),
+                distance(x.problem.groups or x.problem.batch, batches),
+            ),
         )
-    return _binding(replace(case, constant_b=options.constant_b), tensors, tuple(batches))
+
+    def bind(self, options: Options, gpu: Gpu) -> Binding:
+        result, flags = self.result(), self.flags
+        if 0 in result.shape:
+            return Binding(result)
+        tensors = _as_matrices(make_problem(flags), self.tensors, self.sizes.batch is not None)
+        case = _choice(flags, self.nearest_rows(), options, gpu)
+        if case.family is BLOCK and not _suits_block(case, tensors):
+            case = _fitted(case.problem, {**flags, "schedule": MULTISTAGE.name}, gpu.card)
+        return _binding(replace(case, constant_b=options.constant_b), tensors, result)
+
+
+@dataclass(frozen=True)
+class GemmRoute(Route):
+    """Its scalars are alpha and beta."""
+
+    winners: Sequence[Winner]
+    options: Options
+
+    names = ("a", "b", *OPTIONAL, OUTPUT)
+
+    def _call(self, tensors: Mapping[str, Tensor], *scalars: Any) -> Call:
+        given = {
+            name: x for name, x in zip(("alpha", "beta"), scalars, strict=True) if x is not None
+        }
+        if not all(isinstance(x, Real) and math.isfinite(x) for x in given.values()):
+            raise Refusal("alpha and beta must be finite Python numbers")
+        given, sizes = {name: float(x) for name, x in given.items()}, CallSizes.of(tensors)
+        flat = sizes.flattened(tensors)
+        rows = fitting_rows(self.winners, sizes, flat, given)
+        first = rows[0].problem
+        kind = {**flags_of(first), **given}
+        if "c" in tensors and first.c is None:
+            kind["C"] = MatrixFlag(*first.d)
+        if bool(kind.get("beta")) != ("c" in tensors):
+            wrong = (
+                "c would not be read, since beta is 0: give beta" if "c" in tensors else "give c"
+            )
+            raise Refusal(f"{wrong}; the row is {first.kind_label}")
+        is_tuned = rows[0].is_alone or (first.n, first.k) == (sizes.n, sizes.k)
+        return Call(sizes, flat, kind, rows if is_tuned else [])
+
+    def result(self, tensors: Mapping[str, Tensor], *scalars: Any) -> Result:
+        return self._call(tensors, *scalars).result()
+
+    def bind(self, find_gpu: FindGpu, tensors: Mapping[str, Tensor], *scalars: Any) -> Binding:
+        call = self._call(tensors, *scalars)
+        for name in ("c", OUTPUT):
+            require_shape(name, tensors.get(name), call.result().shape)
+        copied = copies(tensors, call.tensors)
+        return call.bind(self.options, find_gpu())._replace(copied=copied)
 
 
 def cases_for(
@@ -86,36 +144,44 @@ def cases_for(
     """Return a case for each kernel that calls at those m may need."""
     ms, cases = any_m.representatives(ms), []
     for row in winners:
-        own = [_fitted(row.problem, {**row.flags, "m": m}, card) for m in ms]
+        p = row.problem
+        sizes = ({"m": m, "num_groups": p.groups, "group_sizes": p.with_m(m).routing} for m in ms)
+        own = [_fitted(p, {**row.flags, **each}, card) for each in sizes]
         cases += [_with_overlap(case, options, card) for case in own]
         if not row.is_alone:
             cases += [GemmCase(case.problem, case.config) for case in own]
-            cases += any_m.cases_for(row.problem, card, ms)
+            cases += any_m.cases_for(p, card, ms)
     return list({case.kernel: case for case in cases}.values())
 
 
-def _choice(
-    rows: Sequence[Winner], flags: Mapping[str, Any], options: Options, gpu: Gpu
-) -> GemmCase:
+def _choice(flags: Flags, rows: Sequence[Winner], options: Options, gpu: Gpu) -> GemmCase:
     """Return the nearest row's kernel at that row's size, and elsewhere the best for this size."""
-    nearest, card = rows[0], gpu.card
-    own = _with_overlap(_fitted(nearest.problem, flags, card), options, card)
-    problem = own.problem
-    if nearest.is_alone:
-        return own
-    is_measured = (problem.m, problem.batch) == (nearest.problem.m, nearest.problem.batch)
+    problem, card = make_problem(flags), gpu.card
 
     def preferred() -> Iterator[GemmCase]:
-        if is_measured or own.family is BLOCK:
-            yield own
-        measured = [_fitted(row.problem, row.flags, card) for row in rows]
-        yield from any_m.ranked(problem, measured, card, options.use_pdl)
-        yield own
-        # Only without a compiler does it come to the model's whole list.
+        own = []
+        for row in rows[:1]:
+            fitted = _fitted(row.problem, {**_kernel_flags(row.flags), **flags}, card)
+            own = [_with_overlap(fitted, options, card)]
+            if (
+                row.is_alone
+                or fitted.family is BLOCK
+                or row.problem.size_label == problem.size_label
+            ):
+                yield from own
+            if row.is_alone:
+                return
+        if rows or problem.batch == 1:  # A batch of small problems may suit the block schedule.
+            measured = [_fitted(row.problem, row.flags, card) for row in rows]
+            yield from any_m.ranked(problem, measured, card, options.use_pdl)
+        yield from own
+        # Else it comes to the model's whole list only without a compiler.
         others = GemmRequest(problem, ()).ranked(card)
         yield from (_with_overlap(case, options, card) for case in others)
 
-    return next((case for case in preferred() if gpu.can_run(case.kernel)), own)
+    cases = preferred()
+    first = next(cases)
+    return next((case for case in chain([first], cases) if gpu.can_run(case.kernel)), first)
 
 
 def _with_overlap(case: GemmCase, options: Options, card: Card) -> GemmCase:
@@ -135,90 +201,29 @@ def _with_overlap(case: GemmCase, options: Options, card: Card) -> GemmCase:
     return changed
 
 
-def _problem_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+def _kernel_flags(flags: Flags) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if name in GemmConfig._fields}
+
+
+def _problem_flags(flags: Flags) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if name not in GemmConfig._fields}
-
-
-def _fits(p: GemmProblem, name: str, tensor: Tensor, with_batch: bool) -> bool:
-    """A scale for a whole tensor may have any shape with one element, as in `torch._scaled_mm`."""
-    shape = p.call_shape(p.storage["d" if name == OUTPUT else name], with_batch)
-    return tuple(tensor.shape) == shape or (not shape and tensor.numel() == 1)
 
 
 def _as_matrices(
     p: GemmProblem, tensors: Mapping[str, Tensor], with_batch: bool
 ) -> dict[str, Tensor]:
     """Check the tensors' shapes, and give the vectors among them rows and columns."""
-    matrices = dict(tensors)
+    matrices = {}
     for name, tensor in tensors.items():
-        stored = p.storage["d" if name == OUTPUT else name]
-        if not _fits(p, name, tensor, with_batch):
-            require_shape(name, tensor, p.call_shape(stored, with_batch))
-        if not stored.batched:
-            matrices[name] = tensor.view(p.shape(stored)[1:])
+        kept = stored(p, name)
+        if not has_shape(p, name, tensor, with_batch):
+            require_shape(name, tensor, p.call_shape(kept, with_batch))
+        shape = p.shape(kept) if kept.batched and (with_batch or p.groups) else p.shape(kept)[1:]
+        matrices[name] = tensor if tensor.shape == shape else tensor.view(shape)
     return matrices
 
 
-def _stored(p: GemmProblem, name: str) -> Storage:
-    """Return how a row stores one of a call's tensors, even a C that the row does not read."""
-    return p.storage.get(name) or Storage(*(p.c if name == "c" and p.c else p.d), "mn")
-
-
-def _layer(
-    winners: Sequence[Winner],
-    tensors: Mapping[str, Tensor],
-    scalars: Mapping[str, float],
-) -> list[Winner]:
-    """Return the rows that differ from the call only in m and the batch, the nearest first."""
-    left, (m, k), n = list(winners), tensors["a"].shape[-2:], tensors["b"].shape[-1]
-    for name in epilogue.OPERANDS[1:]:
-        has = [f"{'a' if name in row.problem.storage else 'no'} {name}" for row in left]
-        given = f"{'a' if name in tensors else 'no'} {name}"
-        left = _matching(left, has, [given], f"the call has {given}")
-    for name, x in tensors.items():
-        types = [torch_type(_stored(row.problem, name).dtype) for row in left]
-        left = _matching(left, types, [x.dtype], f"{name} has type {x.dtype}")
-    sizes = [f"n={row.problem.n} k={row.problem.k}" for row in left]
-    left = _matching(left, sizes, [f"n={n} k={k}"], f"the tensors have n={n} k={k}")
-    batch = tensors["a"].shape[0] if tensors["a"].dim() == 3 else 1
-    for name in tensors.keys() & epilogue.OPERANDS[1:]:  # Their shapes tell their kinds apart.
-        sized = (replace(row.problem, m=m, batch=batch) for row in left)
-        fits = [_fits(p, name, tensors[name], tensors["a"].dim() == 3) for p in sized]
-        left = list(compress(left, fits)) or left
-    for name, x in tensors.items():
-        if name in epilogue.OPERANDS[1:]:
-            continue
-        orders = [f"a {_stored(row.problem, name).layout}-major layout" for row in left]
-        own = [f"a {layout}-major layout" for layout in layouts(x)]
-        left = _matching(left, orders, own, f"{name} has strides {x.stride()}")
-    left = [x for x in left if x.problem.reads_c == ("c" in tensors)] or left
-    _require_one_meaning(left, scalars)
-    return sorted(left, key=lambda x: (distance(x.problem.m, m), distance(x.problem.batch, batch)))
-
-
-def _matching(
-    winners: Sequence[Winner], values: Sequence[object], wanted: Sequence[object], given: str
-) -> list[Winner]:
-    if kept := [row for row, value in zip(winners, values, strict=True) if value in wanted]:
-        return kept
-    known = list(dict.fromkeys(map(str, values)))
-    raise Refusal(
-        f"{given}, and the rows have {', '.join(known[:8])}{', ...' if known[8:] else ''}"
-    )
-
-
-def _require_one_meaning(winners: Sequence[Winner], scalars: Mapping[str, float]) -> None:
-    """The result must not depend on which m is nearest."""
-    meanings = {}
-    for p in (winner.problem for winner in winners):
-        fixed = identity.departures(p, Role.ARITHMETIC, Role.SCALAR).items()
-        meanings[p.a.dtype, p.d, *(x for x in fixed if x[0] not in scalars)] = p.kind_label
-    if len(meanings) > 1:
-        listed = "; ".join(meanings.values())
-        raise Refusal(f"rows that compute different things fit ({listed}); load only one kind")
-
-
-def _fitted(measured: GemmProblem, flags: Mapping[str, Any], card: Card) -> GemmCase:
+def _fitted(measured: GemmProblem, flags: Flags, card: Card) -> GemmCase:
     """The row's config if it can run this size, else the model's choice."""
     try:
         case = next(GemmRequest.from_flags(flags).ranked(card))
@@ -238,7 +243,7 @@ def _views(case: GemmCase, tensors: Mapping[str, Tensor]) -> dict[str, tuple[Ope
     views, operands = {}, case.kernel.operands.named
     for name, tensor in tensors.items():
         operand = operands["d" if name == OUTPUT else case.kernel_name(name)]
-        layout = _stored(case.problem, name).layout
+        layout = stored(case.problem, name).layout
         views[name] = (operand, view(name, tensor, layout, operand.align, name == OUTPUT))
     return views
 
@@ -257,24 +262,16 @@ def _suits_block(case: GemmCase, tensors: Mapping[str, Tensor]) -> bool:
     return not loose
 
 
-def _binding(case: GemmCase, tensors: Mapping[str, Tensor], batches: tuple[int, ...]) -> Binding:
+def _binding(case: GemmCase, tensors: Mapping[str, Tensor], result: Result) -> Binding:
     p, views = case.problem, _views(case, tensors)
 
     def arguments(at: Mapping[str, int], resident: int) -> GemmArguments:
         refs = {
-            name: TensorRef(at[name], x.pitch, x.stride if _stored(p, name).batched else 0)
+            name: TensorRef(at[name], x.pitch, x.stride if stored(p, name).batched else 0)
             for name, (_, x) in views.items()
         }
         refs["d"] = refs.get(OUTPUT) or case.packed("d", at[OUTPUT])
         return case.arguments(refs, at["scratch"], resident, at["counters"])
 
-    _, m, n = p.shape(p.storage["d"])
-    strides = (m * n,) * len(batches) + ((n, 1) if p.d.layout == "row" else (1, m))
-    return Binding(
-        case,
-        ((*batches, m, n), strides, torch_type(p.d.dtype)),
-        arguments,
-        {name: operand.align for name, (operand, _) in views.items()},
-        partial(gradients, p),
-        case.counter_bytes,
-    )
+    aligns = {name: operand.align for name, (operand, _) in views.items()}
+    return Binding(result, case, arguments, aligns, case.counter_bytes)

@@ -64,7 +64,7 @@ class GemmCase:
         """The sizes as the kernel sees them."""
         p = self.problem
         m, n = (p.n, p.m) if self.config.swap_ab else (p.m, p.n)
-        return ProblemShape(m, n, p.k, p.batch)
+        return ProblemShape(m, n, p.k, p.groups or p.batch)
 
     def addressing(self) -> Addressing:
         shape, matrices = self.shape, {}
@@ -73,7 +73,7 @@ class GemmCase:
             packed = (columns, 1) if operand.inner else (1, rows)
             strides = (packed[0] * operand.varies[0], packed[1] * operand.varies[1])
             matrices[name.upper()] = Matrix(
-                (rows, columns, shape.batch), strides, operand.dtype.size
+                (rows, columns, self.kernel.batches(shape, name)), strides, operand.dtype.size
             )
         return Addressing(matrices)
 
@@ -101,7 +101,8 @@ class GemmCase:
         four readers it lost 20%.
         """
         p, c = self.problem, self.config
-        return p.m <= 2 * c.cta_m * c.cluster_m and 4 * p.m <= p.n
+        m = sum(x * x for x in p.group_sizes) / p.m or p.m  # The size of the mean row's group.
+        return m <= 2 * c.cta_m * c.cluster_m and 4 * m <= p.n
 
     @property
     def _overlap(self) -> Overlap:
@@ -110,8 +111,8 @@ class GemmCase:
         It gains 1% where m is small. Elsewhere evict-first, which it excludes, is worth more.
         """
         p, c = self.problem, self.config
-        if not c.use_pdl:
-            return Overlap()
+        if not c.use_pdl or p.groups:  # Which weights a grouped tile needs is not known early.
+            return Overlap(enabled=int(c.use_pdl))
         if self.constant_b and not self.kernel.repacks(p.operands.b):
             return Overlap(enabled=1, preloaded=c.stages)
         return Overlap(enabled=1, prefetched=c.stages if self._streams_weights and p.m <= 64 else 0)

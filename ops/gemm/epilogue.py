@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 IDENTITY, NONE = "identity", "none"
-OPERANDS = ("c", "bias", "scale_a", "scale_b")  # All that a GEMM may read besides A and B.
+OPERANDS = ("c", "bias", "scale_a", "scale_b")
 GATE_RUN = 8  # A gated kernel reads the two halves of B in alternating runs of this many columns.
 
 

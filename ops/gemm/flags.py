@@ -83,13 +83,15 @@ KERNEL_FLAGS = [
 ]
 
 # cutlass_profiler's operations that are a GEMM with some flags. Its scales' sizes imply them too.
-OTHER_NAMES = {"blockwise_gemm": {"scales": "block"}}
+OTHER_NAMES = {"blockwise_gemm": {"scales": "block"}, "grouped_gemm": {"m_per_group": "true"}}
 
 _NO_RUN_TIME_TYPES = _only("invalid", "types are fixed by --A and --B")
 REPORT_FLAGS = [
     Flag(
         "gemm_kind",
-        _only("universal", "tileprof has only dense real GEMM", "gemm", "batched", "array"),
+        _only(
+            "universal", "tileprof has only dense real GEMM", "gemm", "batched", "array", "grouped"
+        ),
         "",
         "",
     ),

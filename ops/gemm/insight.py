@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 
 from ..arith import ceil_div, round_up
 from ..hardware.targets import Card
 from ..insight import Changes, Grid, Insight, Topic
 from .case import GemmCase
 from .kernel import SplitK
-from .kernels import tile_scheduler
+from .kernels import group_scheduler, tile_scheduler
 from .operands import MatrixFlag
 
 
@@ -25,12 +26,24 @@ def _grid(case: GemmCase, card: Card) -> Grid:
     arguments = case.arguments({}, 0, card.sms // kernel.cluster_size)
     work = tile_scheduler.plan(kernel, arguments, tile_scheduler.PYTHON)
 
+    rows, groups = ceil_div(p.m, tile[0]), None
+    if p.groups:
+        rows = sum(ceil_div(size, tile[0]) for size in p.group_sizes)
+        routing = group_scheduler.plan(kernel, arguments, tile_scheduler.PYTHON)
+        warp = group_scheduler.host_warp([*accumulate(p.group_sizes)])
+        groups = group_scheduler.Groups(kernel, routing, warp)
+
     def visit(number: int) -> tuple[int, int]:
-        row, column, _ = tile_scheduler.tile_at(work, number, tile_scheduler.PYTHON)
-        return (column, row) if c.swap_ab else (row, column)
+        found = (
+            groups.tile_at(number)
+            if groups
+            else tile_scheduler.tile_at(work, number, tile_scheduler.PYTHON)
+        )
+        row, column = map(int, found[1::-1] if c.swap_ab else found[:2])
+        return row + sum(ceil_div(size, tile[0]) for size in p.group_sizes[: found[2]]), column
 
     return Grid(
-        (ceil_div(p.m, tile[0]), ceil_div(p.n, tile[1]), p.batch),
+        (rows, ceil_div(p.n, tile[1]), p.batch),
         tile,
         c.cluster_m * c.cluster_n * c.split_k_slices / c.cta_batch,
         visit,

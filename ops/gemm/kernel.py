@@ -18,7 +18,7 @@ from ..identity import Role, departures
 from .arguments import GemmArguments, ProblemShape
 from .epilogue import IDENTITY, Epilogue
 from .instructions import FP8_CC, MMA_SYNC, Shape
-from .operands import Operand
+from .operands import OFFSETS, Operand
 
 ANY_CC = 1024  # cutlass_profiler's max_cc for a kernel that all later cards run.
 
@@ -39,11 +39,12 @@ class Operands(NamedTuple):
     a: Operand
     b: Operand
     d: Operand
-    others: tuple[tuple[str, Operand], ...]  # Those of `epilogue.OPERANDS` that are read.
+    others: tuple[tuple[str, Operand], ...]  # Those of `arguments.OPTIONAL` that are read.
     accum: DType
     fast_accum: bool
     input_transforms: tuple[str, str]  # Of the elements of A and B.
     epilogue: Epilogue
+    groups: int = 0  # The most that a grouped kernel takes.
 
     @property
     def named(self) -> dict[str, Operand]:
@@ -51,10 +52,9 @@ class Operands(NamedTuple):
 
     @property
     def epilogue_inputs(self) -> tuple[tuple[str, Operand], ...]:
-        """The other operands that have a value for each sum. Block scales do not."""
-        if not self.epilogue.has_block_scales:
-            return self.others
-        return tuple(pair for pair in self.others if not pair[0].startswith("scale"))
+        """The other operands that have a value for each sum. Block scales and offsets do not."""
+        early = ("scale", OFFSETS) if self.epilogue.has_block_scales else OFFSETS
+        return tuple(pair for pair in self.others if not pair[0].startswith(early))
 
     @property
     def c(self) -> Operand | None:
@@ -112,6 +112,11 @@ class GemmKernel(ABC):
         return 0 if self.swapped else 1
 
     @property
+    def is_grouped(self) -> bool:
+        """The groups cut the side that the weights do not lie on."""
+        return self.operands.groups > 0
+
+    @property
     def is_gated(self) -> bool:
         return self.operands.epilogue.activation.is_gate
 
@@ -127,6 +132,14 @@ class GemmKernel(ABC):
         if operand == "d":
             return self.in_d(shape)
         return {"a": (shape.m, shape.k), "b": (shape.n, shape.k)}.get(operand, (shape.m, shape.n))
+
+    def batches(self, shape: ProblemShape, operand: str) -> Any:
+        """Return how many matrices the named one has. Of a grouped kernel's, only B has several."""
+        return 1 if self.is_grouped and operand != "ab"[self.weights_side] else shape.batch
+
+    def span(self, side: int) -> int:
+        """Return the rows (side 0) or the columns that a cluster covers."""
+        return self.tile[side] * self.cluster[side]
 
     def repacks(self, operand: Operand) -> bool:
         """Return whether A or B is first copied to the workspace."""
@@ -186,6 +199,7 @@ class GemmKernel(ABC):
                 f"{flag.removesuffix('_transform')}{value}".replace("_", "")
                 for flag, value in epilogue
             ),
+            f"groups{o.groups}" if o.groups else "",
             "swap" if self.swapped else "",
             "fastaccum" if o.fast_accum else "",
             f"{self.split}k{self.cluster.k if self.cluster.k > 1 else ''}" if self.split else "",

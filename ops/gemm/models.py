@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..arith import round_up
 from ..flags import BadValue
 from .epilogue import IDENTITY, NONE
+from .groups import MAX_GROUPS
 
 Value = TypeVar("Value")
 
@@ -19,6 +20,8 @@ _ACTIVATIONS = {
 }
 _GATES = {"silu": "swiglu", **dict.fromkeys(_TANH_GELUS, "geglu")}
 _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts")
+_SHARED = "shared_expert_intermediate_size"
+_UNQUANTIZED = ("lm_head", "router", "shared_gate")
 
 
 class _Layer(NamedTuple):
@@ -28,6 +31,7 @@ class _Layer(NamedTuple):
     k: int
     has_bias: bool = False
     activation: str = IDENTITY
+    experts: int = 0
 
 
 class _Config:
@@ -35,20 +39,20 @@ class _Config:
 
     def __init__(self, fields: Mapping[str, Any], tp: int) -> None:
         self.fields = {name: value for name, value in fields.items() if value is not None}
-        self.tp = tp
+        self.tp, self.nulls = tp, fields.keys() - self.fields.keys()
 
     def _field(self, name: str, default: object = None) -> Any:
         if (value := self.fields.get(name, default)) is None:
             raise BadValue(f"it has no {name}")
         return value
 
-    def size(self, name: str, default: int | None = None) -> int:
-        if type(value := self._field(name, default)) is not int or value < 1:
-            raise BadValue(f"{name} is {value!r}, and must be a whole number above 0")
+    def size(self, name: str, default: int | None = None, least: int = 1) -> int:
+        if type(value := self._field(name, default)) is not int or value < least:
+            raise BadValue(f"{name} is {value!r}, and must be a whole number above {least - 1}")
         return value
 
-    def switch(self, name: str) -> bool:
-        if not isinstance(value := self._field(name, False), bool):
+    def switch(self, name: str, default: bool = False) -> bool:
+        if not isinstance(value := self._field(name, default), bool):
             raise BadValue(f"{name} is {value!r}, and must be true or false")
         return value
 
@@ -74,27 +78,91 @@ class _Config:
         return size if self.tp == 1 else self.share("the padded vocab_size", padded)
 
 
-def _llama(c: _Config) -> Iterator[_Layer]:
-    """Also Mistral, Qwen and Gemma. Key and value heads are repeated where GPUs outnumber them."""
+def _attention(c: _Config) -> Iterator[_Layer]:
+    """Key and value heads are repeated where GPUs outnumber them."""
     kind = c.fields["model_type"]
     hidden, blocks = c.size("hidden_size"), c.size("num_hidden_layers")
-    heads, inner = c.share("num_attention_heads"), c.share("intermediate_size")
-    is_gemma, shared = kind.startswith("gemma"), "num_key_value_heads"
+    heads, shared = c.share("num_attention_heads"), "num_key_value_heads"
     default = c.size("num_attention_heads") if kind == "llama" else None
     pairs = 1 if c.tp % c.size(shared, default) == 0 else c.share(shared, default)
-    if "head_dim" in c.fields or is_gemma or kind == "qwen3":  # Theirs follows from no other field.
-        head = c.size("head_dim")
+    if "head_dim" in c.fields or kind.startswith("gemma") or kind == "qwen3":
+        head = c.size("head_dim")  # Theirs follows from no other field.
     else:
         head = c.head_size("hidden_size", "num_attention_heads")
+    bias, is_qwen2 = c.switch("attention_bias"), kind.startswith("qwen2")
+    qkv_bias = c.switch("qkv_bias", True) if is_qwen2 else bias
+    yield _Layer("qkv", blocks, (heads + 2 * pairs) * head, hidden, qkv_bias)
+    yield _Layer("attn_out", blocks, hidden, heads * head, bias and not is_qwen2)
+
+
+def _gated(c: _Config, prefix: str, blocks: int, inner: int, experts: int = 0) -> Iterator[_Layer]:
+    is_gemma, hidden = c.fields["model_type"].startswith("gemma"), c.size("hidden_size")
     gates = {**_GATES, "gelu": "geglu"} if is_gemma else _GATES  # The first Gemma's is a misnomer.
     gate = c.choice("hidden_activation" if "hidden_activation" in c.fields else "hidden_act", gates)
-    attention_bias, mlp_bias = c.switch("attention_bias"), c.switch("mlp_bias")
-    yield _Layer(
-        "qkv", blocks, (heads + 2 * pairs) * head, hidden, attention_bias or kind == "qwen2"
-    )
-    yield _Layer("attn_out", blocks, hidden, heads * head, attention_bias and kind != "qwen2")
-    yield _Layer("gate_up", blocks, 2 * inner, hidden, mlp_bias, gate)
-    yield _Layer("down", blocks, hidden, inner, mlp_bias)
+    bias = c.switch("mlp_bias") and not experts
+    yield _Layer(f"{prefix}gate_up", blocks, 2 * inner, hidden, bias, gate, experts)
+    yield _Layer(f"{prefix}down", blocks, hidden, inner, bias, IDENTITY, experts)
+
+
+def _llama(c: _Config) -> Iterator[_Layer]:
+    """Also Mistral, Qwen and Gemma."""
+    yield from _attention(c)
+    yield from _gated(c, "", c.size("num_hidden_layers"), c.share("intermediate_size"))
+    yield _Layer("lm_head", 1, c.vocabulary(), c.size("hidden_size"))
+
+
+def _mixture(c: _Config, sparse: int, inner: str) -> Iterator[_Layer]:
+    """Each GPU has the whole router, and a part of every expert. The other blocks are dense."""
+    name = next((name for name in _EXPERTS if name in c.fields), _EXPERTS[0])
+    if not c.size("num_experts_per_tok") <= (experts := c.size(name)) <= MAX_GROUPS:
+        raise BadValue(
+            f"{name} is {experts}, and must be from num_experts_per_tok to {MAX_GROUPS:,}"
+        )
+    if dense := c.size("num_hidden_layers") - sparse:
+        yield from _gated(c, "dense_", dense, c.share("intermediate_size"))
+    yield _Layer("router", sparse, experts, c.size("hidden_size"))
+    yield from _gated(c, "expert_", sparse, c.share(inner), experts)
+
+
+def _mixtral(c: _Config) -> Iterator[_Layer]:
+    yield from _attention(c)
+    yield from _mixture(c, c.size("num_hidden_layers"), "intermediate_size")
+    yield _Layer("lm_head", 1, c.vocabulary(), c.size("hidden_size"))
+
+
+def _qwen_experts(c: _Config) -> Iterator[_Layer]:
+    blocks, step = c.size("num_hidden_layers"), c.size("decoder_sparse_step", 1)
+    dense = c.fields.get("mlp_only_layers", [])
+    if not (isinstance(dense, list) and all(type(x) is int for x in dense)):
+        raise BadValue(f"mlp_only_layers is {dense!r}, and must be a list of numbers")
+    sparse = blocks // step - len({x for x in dense if 0 <= x < blocks and (x + 1) % step == 0})
+    yield from _attention(c)
+    yield from _mixture(c, sparse, "moe_intermediate_size")
+    if c.fields["model_type"] == "qwen2_moe" and c.size(_SHARED, least=0):
+        yield from _gated(c, "shared_", sparse, c.share(_SHARED))
+        yield _Layer("shared_gate", sparse, 1, c.size("hidden_size"))
+    yield _Layer("lm_head", 1, c.vocabulary(), c.size("hidden_size"))
+
+
+def _deepseek(c: _Config) -> Iterator[_Layer]:
+    """Every GPU has the whole of the two projections into the latent spaces."""
+    hidden, blocks = c.size("hidden_size"), c.size("num_hidden_layers")
+    heads, latent = c.share("num_attention_heads"), c.size("kv_lora_rank")
+    plain, rotary, value = map(c.size, ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"))
+    bias = c.switch("attention_bias")
+    if "q_lora_rank" in c.nulls:
+        yield _Layer("q", blocks, heads * (plain + rotary), hidden)
+    else:
+        yield _Layer("q_a", blocks, c.size("q_lora_rank"), hidden, bias)
+        yield _Layer("q_b", blocks, heads * (plain + rotary), c.size("q_lora_rank"))
+    yield _Layer("kv_a", blocks, latent + rotary, hidden, bias)
+    yield _Layer("kv_b", blocks, heads * (plain + value), latent)
+    yield _Layer("attn_out", blocks, hidden, heads * value, bias)
+    step, first = c.size("moe_layer_freq", 1), c.size("first_k_dense_replace", least=0)
+    sparse = len(range(round_up(first, step), blocks, step))
+    yield from _mixture(c, sparse, "moe_intermediate_size")
+    if shared := c.size("n_shared_experts", 0 if "n_shared_experts" in c.nulls else None, least=0):
+        yield from _gated(c, "shared_", sparse, shared * c.share("moe_intermediate_size"))
     yield _Layer("lm_head", 1, c.vocabulary(), hidden)
 
 
@@ -128,6 +196,9 @@ _FAMILIES = {
     **dict.fromkeys(
         ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text"), _llama
     ),
+    "mixtral": _mixtral,
+    **dict.fromkeys(("qwen2_moe", "qwen3_moe"), _qwen_experts),
+    **dict.fromkeys(("deepseek_v2", "deepseek_v3"), _deepseek),
     "gpt2": _gpt2,
     "bert": _bert,
 }
@@ -152,9 +223,10 @@ def model_rows(
         notice("Only the layers of the config's text_config are listed.")
         fields = {**fields, **{name: value for name, value in text.items() if value is not None}}
     c = _Config(fields, tp)
-    if experts := next((name for name in _EXPERTS if c.fields.get(name)), None):
-        raise BadValue(f"it has experts ({experts}), and tileprof has no grouped GEMM for them")
     layers = list(c.choice("model_type", _FAMILIES)(c))
+    top_k = c.size("num_experts_per_tok") if any(x.experts for x in layers) else 0
+    if not top_k and (experts := next((name for name in _EXPERTS if c.fields.get(name)), None)):
+        raise BadValue(f"it has experts ({experts}), which its model_type is not known to have")
     named = next((name for name in ("dtype", "torch_dtype") if name in c.fields), None)
     if not named:
         notice("The config names no dtype, so its layers are f16 unless --A is given.")
@@ -171,7 +243,10 @@ def model_rows(
             "A": dtype,
             "bias": "n" if x.has_bias else NONE,
             "d_transform": x.activation,
-            **({} if x.name == "lm_head" else scaled),
+            **({} if x.name in _UNQUANTIZED else scaled),
+            **({"experts_per_token": str(top_k if x.experts else 1)} if top_k else {}),
+            **({"num_groups": str(x.experts), "top_k": str(top_k)} if x.experts else {}),
         }
         for x in layers
+        if x.repeats
     ]

@@ -17,6 +17,7 @@ from ..protocol import Case
 from .cublas_names import as_cutlass_name
 from .epilogue import ACTIVATIONS, Epilogue
 from .families.catalog import FAMILIES
+from .groups import MAX_GROUPS
 from .instructions import WGMMA_M
 from .operands import VOID, MatrixFlag
 
@@ -32,7 +33,7 @@ _LACKING = {
     r"[cgz]\w*gemm|\w*complex|planar": "a complex GEMM, which tileprof lacks",
     r"\w*spgemm|sptensorop|sparse": "a sparse GEMM, which tileprof lacks",
     r"wmma\w*": "the WMMA interface, which tileprof lacks; tensorop is the same hardware",
-    r"\w*(fprop|dgrad|wgrad|conv|trmm|symm|hemm|syr2?k|her2?k)\w*|grouped|bstensorop|\w*scaled?\w*"
+    r"\w*(fprop|dgrad|wgrad|conv|trmm|symm|hemm|syr2?k|her2?k)\w*|bstensorop|\w*scaled?\w*"
     r"|blockwise": "an operation that tileprof lacks",
     FOREIGN_TYPE.pattern + r"|u?e\dm\d": "a complex or sub-byte type, which tileprof lacks",
 }
@@ -50,6 +51,9 @@ class GemmPattern(Pattern):
             parts = {f"{name} type": VOID if void else dtype, f"{name} layout": layout}
             given |= {part: value for part, value in parts.items() if value}
         merged = super().applied(given)
+        is_written = "problem_sizes" in given or given.get("group_sizes", "")[:1].isdigit()
+        if is_written and "num_groups" not in given:
+            merged.pop("num_groups", None)
         if given.get("split_k_slices", 1) > 1 and "split_k_mode" not in {*given, *self.fixed}:
             merged.pop("split_k_mode", None)
         for name in "ABCD":
@@ -112,6 +116,7 @@ class _Reader:
             r"(plain|padded|swizzled(?:(?:x\d){3})?)": self._smem_layout,
             f"([abcd])({'|'.join(_ACTIVATIONS)})": self._transform,
             f"({'|'.join(_EPILOGUE_FLAGS)})([a-z]+)": self._epilogue,
+            r"groups([1-9]\d{1,3})|grouped": self._grouped,
             r"clusterk([2-8])": self._cluster_split,
             r"(serial|parallel|stream)k?": self._split,
             r"(swap|pdl|fastaccum)": self._switch,
@@ -262,6 +267,9 @@ class _Reader:
 
     def _epilogue(self, flag: str, value: str) -> None:
         (self.fixed[flag],) = _EPILOGUE_FLAGS[flag].parse(value)
+
+    def _grouped(self, most: str | None) -> None:
+        self.usual["num_groups"] = min(MAX_GROUPS, int(most or 1))
 
     def _cluster_split(self, count: str) -> None:
         self.fixed |= {"split_k_mode": "serial", "cluster_k": int(count)}

@@ -10,6 +10,7 @@ from ..dtypes import DType
 from ..flags import BadValue, dtype, lookup
 
 VOID = "void"
+OFFSETS = "offsets"  # The operand that holds the row at which each group ends.
 TMA_ALIGN = 16  # TMA needs addresses and pitches that are multiples of this many bytes.
 SCALE_BLOCK = 128  # The side of a block of `--scales=block`.
 _TYPES = ("f16", "bf16", "tf32", "f32", "f64", "fe4m3", "fe5m2", "s8", "s32")
@@ -59,7 +60,7 @@ class Storage(NamedTuple):
     """A tensor of a problem. `modes` names the extents of its rows and columns, as in "mk".
 
     Besides m, n and k, there are "h" for half of n, "l" and "j" for the blocks of scales along k
-    and n, and "1" for a side along which the tensor is repeated.
+    and n, "g" for the groups, and "1" for a side along which the tensor is repeated.
     """
 
     dtype: DType

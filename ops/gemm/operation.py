@@ -14,6 +14,7 @@ from .case import GemmCase
 from .check.example import example
 from .choose.request import GemmRequest
 from .flags import ALIASES, KERNEL_FLAGS, OTHER_NAMES, REPORT_FLAGS
+from .group_forms import FORM_FLAGS, in_own_terms
 from .insight import insight
 from .instructions import WGMMA_M
 from .models import model_rows
@@ -37,7 +38,18 @@ COLUMNS = Columns(
         *("warps_m", "warps_n", "warps_k", "inst_m", "inst_n", "inst_k", "min_cc", "max_cc"),
     ),
     after_measures=("schedule", "consumers", "swap_ab", "fast_accum", "smem_layout", "copy_bytes"),
-    last=("cta_batch", *TRANSFORM_FLAGS, "dist", *COMMON, *PROVENANCE, *IMPL, "bias", "scales"),
+    last=(
+        "cta_batch",
+        *TRANSFORM_FLAGS,
+        "dist",
+        *COMMON,
+        *PROVENANCE,
+        *IMPL,
+        "bias",
+        "scales",
+        "num_groups",
+        "group_sizes",
+    ),
 )
 
 
@@ -76,6 +88,8 @@ GEMM = Operation(
     problem_flags=PROBLEM_FLAGS,
     kernel_flags=KERNEL_FLAGS,
     report_flags=REPORT_FLAGS,
+    form_flags=FORM_FLAGS,
+    in_own_terms=in_own_terms,
     columns=COLUMNS,
     legend=(
         "Kernel: s stages, c cluster, g warpgroups, w warps, M/N order and band, k/ slices, "

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -22,9 +22,11 @@ from ..protocol import Call, Cells
 from .dist_flag import distribution
 from .distribution import Distribution
 from .epilogue import GATE_RUN, IDENTITY, NONE, Epilogue, transform_flag
+from .groups import COUNT_FLAG, SIZES_FLAG, capacity, completed_groups, group_sizes, routing_at
 from .instructions import ACCUMULATORS, OUTPUTS
 from .kernel import Operands
 from .operands import (
+    OFFSETS,
     SCALE_BLOCK,
     TMA_ALIGN,
     VOID,
@@ -91,7 +93,10 @@ _DIST = ProblemFlag(
 
 @dataclass(frozen=True)
 class GemmProblem:
-    """A is m x k, B is k x n, and C and D are m x n. All are packed, batch after batch."""
+    """A is m x k, B is k x n, and C and D are m x n. All are packed, batch after batch.
+
+    With groups, only B and what goes with it has a batch: one for each group.
+    """
 
     m: int = _size("m", "Rows of A and D. [1024]")
     n: int = _size("n", "Columns of B and D. [1024]")
@@ -113,6 +118,8 @@ class GemmProblem:
     # By default the data is uniform in [-1, 1], or over the range of an integer type.
     dist: Distribution | None = declared(_DIST)
     seed: int = declared(identity.SEED_FLAG)
+    groups: int | None = declared(COUNT_FLAG)
+    routing: str | None = declared(SIZES_FLAG)
 
     operation = "gemm"
 
@@ -127,6 +134,8 @@ class GemmProblem:
     @property
     def size_label(self) -> str:
         size = f"{self.m}x{self.n}x{self.k}"
+        if self.groups:
+            return f"{size} in {self.groups} groups"
         return f"{size} x{self.batch}" if self.batch > 1 else size
 
     @property
@@ -143,7 +152,17 @@ class GemmProblem:
     @cached_property
     def storage(self) -> Mapping[str, Storage]:
         """Every tensor that is read or written, by name."""
-        return _storage(self.a, self.b, self.c if self.reads_c else None, self.d, self.epilogue)
+        c = self.c if self.reads_c else None
+        return _storage(self.a, self.b, c, self.d, self.epilogue, bool(self.groups))
+
+    @property
+    def group_sizes(self) -> tuple[int, ...]:
+        if not (self.groups and self.routing):
+            return ()
+        return group_sizes(self.routing, self.m, self.groups, self.seed)
+
+    def with_m(self, m: int) -> GemmProblem:
+        return replace(self, m=m, routing=routing_at(self.routing, m, self.groups))
 
     @property
     def call(self) -> Call:
@@ -153,23 +172,39 @@ class GemmProblem:
     @cached_property
     def _extents(self) -> dict[str, int]:
         blocks = {"l": ceil_div(self.k, SCALE_BLOCK), "j": ceil_div(self.n, SCALE_BLOCK)}
-        return {"m": self.m, "n": self.n, "k": self.k, "h": self.n // 2, "1": 1, **blocks}
+        sizes = {"m": self.m, "n": self.n, "k": self.k, "g": self.groups or 0}
+        return {**sizes, "h": self.n // 2, "1": 1, **blocks}
 
     def shape(self, tensor: Storage) -> tuple[int, int, int]:
         """Return a tensor's batches, rows and columns."""
         extents, modes = self._extents, tensor.modes
-        return self.batch if tensor.batched else 1, extents[modes[0]], extents[modes[1]]
+        batches = (self.groups or self.batch) if tensor.batched else 1
+        return batches, extents[modes[0]], extents[modes[1]]
 
     def call_shape(self, tensor: Storage, with_batch: bool) -> tuple[int, ...]:
         """Return the shape in which a function takes the tensor. A bias has one dimension."""
         batches, *extents = self.shape(tensor)
+        varying = tuple(x for x, mode in zip(extents, tensor.modes, strict=True) if mode != "1")
         if not tensor.batched:
-            return tuple(x for x, mode in zip(extents, tensor.modes, strict=True) if mode != "1")
+            return varying
+        if self.groups:
+            return (batches, *varying)
         return (batches, *extents) if with_batch else tuple(extents)
+
+    def _bytes(self, tensors: Iterable[Storage]) -> int:
+        return sum(math.prod(self.shape(x)) * x.dtype.size for x in tensors)
+
+    @cached_property
+    def stored_bytes(self) -> int:
+        return self._bytes(self.storage.values())
 
     @cached_property
     def bytes(self) -> int:
-        return sum(math.prod(self.shape(x)) * x.dtype.size for x in self.storage.values())
+        """An empty group's weights are not read."""
+        if not self.groups:
+            return self.stored_bytes
+        each = self._bytes(x for x in self.storage.values() if x.batched) // self.groups
+        return self.stored_bytes - each * self.group_sizes.count(0)
 
     @property
     def flops(self) -> int:
@@ -180,7 +215,8 @@ class GemmProblem:
         residues = (self.m % TMA_ALIGN, self.n % (2 * TMA_ALIGN), self.k % TMA_ALIGN)
         transforms = (self.a_transform, self.b_transform)
         arithmetic = (self.accum, self.fast_accum, transforms, self.epilogue)
-        return _operands(residues, tuple(self.storage.items()), *arithmetic)
+        tensors = tuple(self.storage.items())
+        return _operands(residues, tensors, capacity(self.groups), *arithmetic)
 
     def cells(self) -> Cells:
         cells = identity.cells(self)
@@ -189,35 +225,57 @@ class GemmProblem:
 
 PROBLEM_FLAGS = list(identity.declaration(GemmProblem).values())
 TRANSFORM_FLAGS = tuple(x.name for x in PROBLEM_FLAGS if x.name.endswith("_transform"))
-_KIND_FLAGS = (*(x.name for x in PROBLEM_FLAGS if x.role > Role.BATCH), "op_class")
+_KIND_FLAGS = (*(x.name for x in PROBLEM_FLAGS if x.role > Role.BATCH), "num_groups", "op_class")
 
 
 @lru_cache(maxsize=256)
 def _storage(
-    a: Matrix, b: Matrix, c: Matrix | None, d: Matrix, epilogue: Epilogue
+    a: Matrix, b: Matrix, c: Matrix | None, d: Matrix, epilogue: Epilogue, is_grouped: bool
 ) -> dict[str, Storage]:
-    inputs = {"a": Storage(*a, "mk"), "b": Storage(*b, "kn")}
-    return {**inputs, **epilogue.storage(c, d)}
+    tensors = {"a": Storage(*a, "mk"), "b": Storage(*b, "kn"), **epilogue.storage(c, d)}
+    if not is_grouped:
+        return tensors
+    own = ("b", "scale_b", "bias" if epilogue.bias == "n" else "")  # Each group has its own.
+    tensors = {name: x._replace(batched=name in own) for name, x in tensors.items()}
+    return {**tensors, OFFSETS: Storage(S32, "row", "1g", batched=False)}
 
 
 @lru_cache(maxsize=4096)
 def _operands(
-    mnk: tuple[int, int, int], tensors: tuple[tuple[str, Storage], ...], *arithmetic: Any
+    mnk: tuple[int, int, int],
+    tensors: tuple[tuple[str, Storage], ...],
+    most_groups: int,
+    *arithmetic: Any,
 ) -> Operands:
     def operand(x: Storage) -> Operand:
         varies = (x.modes[0] != "1", x.modes[1] != "1")
         length = dict(zip("mnk", mnk, strict=True), h=mnk[1] // 2).get(x.modes[x.inner], 1)
         if x.modes in ("m1", "ml"):  # These go by the element, so one kernel serves every m.
             length = 1
+        if most_groups and x.modes[x.inner] == "m":  # A group may begin at any row.
+            length = 1
         return Operand(x.dtype, x.inner, math.gcd(TMA_ALIGN, length * x.dtype.size), varies)
 
     named = {name: operand(x) for name, x in tensors}
     a, b, d = (named.pop(name) for name in "abd")
-    return Operands(a, b.transposed, d, tuple(named.items()), *arithmetic)
+    return Operands(a, b.transposed, d, tuple(named.items()), *arithmetic)._replace(
+        groups=most_groups
+    )
+
+
+def flags_of(p: GemmProblem) -> dict[str, Any]:
+    """Return flags from which `make_problem` makes the problem again."""
+    matrices = {"A": p.a, "B": p.b, "C": p.c, "D": p.d}
+    void = MatrixFlag(layout=p.d.layout, void=True)
+    return identity.values(p) | {
+        name: MatrixFlag(*x) if x else void for name, x in matrices.items()
+    }
 
 
 def make_problem(flags: Mapping[str, Any]) -> GemmProblem:
     """Return the problem that `flags` describe. Raise Refusal if there is no such arithmetic."""
+    if flags.get("num_groups") or flags.get("group_sizes"):
+        flags = completed_groups(flags)
     kind = _kind(*map(flags.get, _KIND_FLAGS))
     m, n, k = flags.get("m", kind.m), flags.get("n", kind.n), flags.get("k", kind.k)
     if n % (2 * GATE_RUN) and kind.epilogue.activation.is_gate:
@@ -261,6 +319,9 @@ def _kind(*values: Any) -> GemmProblem:
     _check_types(problem)
     _check_gate(problem)
     _check_scalars(problem)
+    if problem.groups and problem.a.layout != "row":
+        reason = "--num_groups needs a row-major A, since a group may begin at any row"
+        raise Refusal(reason, {"A": Matrix(a_type, "row")})
     return problem
 
 

@@ -28,10 +28,22 @@ _LAYERS = {
     "lm_head": (128256, 4096),
 }
 
+# Layers of experts: how many there are, the rows of a small and of a large batch, n and k.
+_EXPERTS = {
+    "mixtral_gate_up": (8, "256,8192", 28672, 4096),
+    "qwen3_gate_up": (128, "1024,32768", 1536, 2048),
+    "qwen3_down": (128, "1024,32768", 2048, 768),
+    "deepseek_gate_up_eighth": (32, "128,4096", 4096, 7168),
+}
+
 SUITES = {
     "core": [{"m": str(m), "n": str(n), "k": str(k), "A": "bf16"} for m, n, k in _CORE],
     "llm": [
         {"layer": layer, "m": "1,16,128,2048", "n": str(n), "k": str(k), "A": "bf16"}
         for layer, (n, k) in _LAYERS.items()
+    ],
+    "moe": [
+        {"layer": layer, "num_groups": str(groups), "m": m, "n": str(n), "k": str(k), "A": "bf16"}
+        for layer, (groups, m, n, k) in _EXPERTS.items()
     ],
 }

@@ -41,5 +41,5 @@ def region_bytes(kernel: GemmKernel, shape: ProblemShape, slices: int, resident:
         operand, extents = kernel.input(side), (shape[side], shape.k)
         size = operand.dtype.size
         packed = packed_pitch(extents[operand.inner], size) * extents[1 - operand.inner] * size
-        sizes.append(packed * shape.batch if kernel.repacks(operand) else 0)
+        sizes.append(packed * kernel.batches(shape, "ab"[side]) if kernel.repacks(operand) else 0)
     return Workspace(*(round_up(size, _REGION_ALIGN) for size in sizes))

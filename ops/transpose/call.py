@@ -1,45 +1,84 @@
 """Picks the row for a user's tensor, and fits its kernel to it."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
-from ..binding import Binding, FindGpu, Winner, distance, require_matrix, require_shape, view
+from ..binding import (
+    OUTPUT,
+    Binding,
+    FindGpu,
+    Result,
+    Route,
+    Winner,
+    copies,
+    distance,
+    packed_strides,
+    require_shape,
+    view,
+)
 from ..buffers import torch_type
 from ..errors import Refusal
 from .request import TransposeRequest
 
-_FIELDS = {"source": "x", "target": "out"}
+_FIELDS = {"source": "x", "target": OUTPUT}
 
 
-def bind(winners: Sequence[Winner], gpu: FindGpu, tensors: Mapping[str, Tensor]) -> Binding:
-    x = tensors["x"]
-    require_matrix("x", x)
-    *batches, m, n = x.shape
-    require_shape("out", tensors.get("out"), (*batches, n, m))
-    fitting = [row for row in winners if torch_type(row.problem.dtype) == x.dtype]
-    for name, tensor in tensors.items():
-        if not fitting or tensor.dtype != x.dtype:
-            known = dict.fromkeys(str(torch_type(row.problem.dtype)) for row in fitting or winners)
-            raise Refusal(f"{name} has type {tensor.dtype}, and the rows have {', '.join(known)}")
-        view(name, tensor, "row", 1, name == "out")
-    winner = min(fitting, key=lambda row: (distance(row.problem.n, n), distance(row.problem.m, m)))
-    sizes = {"m": m, "n": n, "batch_count": batches[0] if batches else 1}
-    problem, target = {**sizes, "dtype": winner.problem.dtype}, gpu().card
-    try:
-        case = next(TransposeRequest.from_flags({**winner.flags, **problem}).ranked(target))
-    except Refusal:  # the row's variant cannot run this size
-        case = next(TransposeRequest.from_flags(problem).ranked(target))
-    align = case.kernel.alignment
-    steps: dict[str, int] = {}
-    for field, name in _FIELDS.items():
-        if name in tensors:
-            seen = view(name, tensors[name], "row", align, name == "out")
-            steps |= {f"{field}_pitch": seen.pitch, f"{field}_stride": seen.stride}
-    return Binding(
-        case,
-        ((*batches, n, m), (m * n,) * len(batches) + (m, 1), x.dtype),
-        lambda at, resident: case.arguments(at["x"], at["out"])._replace(**steps),
-        dict.fromkeys(tensors, align),
-        lambda tensors, grad, needed: {"x": grad.mT},
-    )
+@dataclass(frozen=True)
+class TransposeRoute(Route):
+    winners: Sequence[Winner]
+
+    names = ("x", OUTPUT)
+
+    def _fitting(self, x: Tensor) -> list[Winner]:
+        return [row for row in self.winners if torch_type(row.problem.dtype) == x.dtype]
+
+    def result(self, tensors: Mapping[str, Tensor], *scalars: Any) -> Result:
+        x = tensors["x"]
+        if x.dim() < 2:
+            raise Refusal(f"x has shape {tuple(x.shape)}; give a matrix, or a batch of them")
+        shape, fitting = (*x.shape[:-2], x.shape[-1], x.shape[-2]), self._fitting(x)
+        require_shape(OUTPUT, tensors.get(OUTPUT), shape)
+        for name, tensor in tensors.items():
+            if not fitting or tensor.dtype != x.dtype:
+                types = (str(torch_type(row.problem.dtype)) for row in fitting or self.winners)
+                known = ", ".join(dict.fromkeys(types))
+                raise Refusal(f"{name} has type {tensor.dtype}, and the rows have {known}")
+        return Result(shape, packed_strides(shape), x.dtype, lambda _, grad, __: {"x": grad.mT})
+
+    def bind(self, find_gpu: FindGpu, tensors: Mapping[str, Tensor], *scalars: Any) -> Binding:
+        result, (*leading, m, n) = self.result(tensors), tensors["x"].shape
+        if 0 in result.shape:
+            find_gpu()
+            return Binding(result)
+        batch = math.prod(leading)
+        stacks = {
+            name: x.reshape(batch, *x.shape[-2:]) if leading[1:] else x
+            for name, x in tensors.items()
+        }
+        for name, stack in stacks.items():
+            view(name, stack, "row", 1, name == OUTPUT)
+        rows = self._fitting(tensors["x"])
+        winner = min(rows, key=lambda row: (distance(row.problem.n, n), distance(row.problem.m, m)))
+        problem = {"m": m, "n": n, "batch_count": batch, "dtype": winner.problem.dtype}
+        card = find_gpu().card
+        try:
+            case = next(TransposeRequest.from_flags({**winner.flags, **problem}).ranked(card))
+        except Refusal:  # the row's variant cannot run this size
+            case = next(TransposeRequest.from_flags(problem).ranked(card))
+        align = case.kernel.alignment
+        steps: dict[str, int] = {}
+        for field, name in _FIELDS.items():
+            if name in stacks:
+                seen = view(name, stacks[name], "row", align, name == OUTPUT)
+                steps |= {f"{field}_pitch": seen.pitch, f"{field}_stride": seen.stride}
+        return Binding(
+            result,
+            case,
+            lambda at, resident: case.arguments(at["x"], at[OUTPUT])._replace(**steps),
+            dict.fromkeys(tensors, align),
+            copied=copies(tensors, stacks),
+        )

@@ -33,6 +33,10 @@ class TransposeProblem:
         return self.dtype.name
 
     @property
+    def stored_bytes(self) -> int:
+        return self.bytes
+
+    @property
     def bytes(self) -> int:
         return 2 * self.m * self.n * self.batch * self.dtype.size
 

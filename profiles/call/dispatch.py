@@ -3,14 +3,13 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch.autograd.graph import increment_version
 
-from ...ops.binding import Binding, Gpu
+from ...ops.binding import Binding, Gpu, Gradients, Route
 from ...ops.errors import Refusal
 from ...ops.scalars import flattened
 from . import gpu
@@ -19,6 +18,8 @@ from .runtime import Launch, LoadedKernel
 
 _MAX_PLANS = 2**15  # They take about 4 KB each.
 
+Run = Callable[[list[Any]], torch.Tensor]  # It may change the list.
+
 
 class _Memory(NamedTuple):
     capture: int
@@ -26,16 +27,27 @@ class _Memory(NamedTuple):
     addresses: list[int]
     tensors: tuple[torch.Tensor, torch.Tensor]
 
+    @classmethod
+    def made(cls, on: torch.device, capture: int, scratch: int, counters: int) -> "_Memory":
+        tensors = (
+            torch.empty(scratch, dtype=torch.uint8, device=on),
+            torch.zeros(counters, dtype=torch.uint8, device=on),
+        )
+        return cls(capture, (scratch, counters), [tensor.data_ptr() for tensor in tensors], tensors)
+
 
 class _Workspaces:
     """Scratch memory, and counters that kernels leave as zeros, for each stream. A graph gets its
     own, since it may be replayed on any stream.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, keeps: bool) -> None:
         self._held: dict[tuple[torch.device, int], _Memory] = {}
+        self._keeps = keeps
 
     def get(self, on: torch.device, stream: int, scratch: int, counters: int) -> _Memory:
+        if not self._keeps:
+            return _Memory.made(on, 0, scratch, counters)
         capture = gpu.capture_of(stream)
         held = self._held.get((on, stream))
         if held and held.capture == capture:
@@ -43,29 +55,19 @@ class _Workspaces:
                 return held
             scratch, counters = max(scratch, held.sizes[0]), max(counters, held.sizes[1])
         # What these replace, torch lends out again only to later work on this stream.
-        tensors = (
-            torch.empty(scratch, dtype=torch.uint8, device=on),
-            torch.zeros(counters, dtype=torch.uint8, device=on),
-        )
-        addresses = [tensor.data_ptr() for tensor in tensors]
-        held = self._held[on, stream] = _Memory(capture, (scratch, counters), addresses, tensors)
+        held = self._held[on, stream] = _Memory.made(on, capture, scratch, counters)
         return held
 
 
 class _Plan:
-    """For one set of shapes, strides and types."""
+    """A launch, for one set of shapes, strides and types."""
 
     def __init__(
-        self,
-        binding: Binding,
-        kernel: LoadedKernel,
-        names: Sequence[str],
-        on: Any,
-        requires_grad: bool,
+        self, binding: Binding, kernel: LoadedKernel, names: Sequence[str], on: Any
     ) -> None:
-        self.output, self.device, self.index = binding.output, on, on.index
-        self.gradients, self.requires_grad = binding.gradients, requires_grad
-        self.scratch = binding.case.scratch_bytes(kernel.resident)
+        assert binding.case
+        self.device, self.allocate = on, gpu.allocator(binding.result, on)
+        self.index, self.scratch = on.index, binding.case.scratch_bytes(kernel.resident)
         self.counters = binding.counter_bytes(kernel.resident)
         nowhere = dict.fromkeys((*names, "scratch", "counters"), 0)
         arguments = binding.arguments(nowhere, kernel.resident)
@@ -80,17 +82,19 @@ class _Plan:
             if moved - offsets[slot] == 1
         ]
         self.aligns = [(names.index(name), x) for name, x in binding.aligns.items() if x > 1]
+        self.copied = [names.index(name) for name in binding.copied]
 
 
 class Dispatcher:
-    """`bind(find_gpu, tensors by name, *scalars)` picks the case. The output is named last."""
+    """Calls take the tensors in the order of the route's names, and then its scalars.
 
-    def __init__(
-        self, bind: Callable[..., Binding], names: Sequence[str], cache_dir: Path | None
-    ) -> None:
-        self._bind, self._names, self._cache_dir = bind, names, cache_dir
-        self._plans: dict[Any, _Plan] = {}
-        self._workspaces, self._lock = _Workspaces(), threading.Lock()
+    Without `keeps_memory`, each launch has new scratch memory.
+    """
+
+    def __init__(self, route: Route, cache_dir: Path | None, keeps_memory: bool = True) -> None:
+        self._route, self._names, self._cache_dir = route, route.names, cache_dir
+        self._runs: dict[Any, Run] = {}
+        self._workspaces, self._lock = _Workspaces(keeps_memory), threading.Lock()
 
     def __call__(self, tensors: list[Any], scalars: tuple[Any, ...]) -> torch.Tensor:
         try:
@@ -99,69 +103,128 @@ class Dispatcher:
                 *[
                     x
                     if x is None
-                    else (x.shape, x.stride(), x.dtype, x.device, x.requires_grad, x.is_neg())
+                    else (
+                        type(x),
+                        x.shape,
+                        x.stride(),
+                        x.dtype,
+                        x.device,
+                        x.requires_grad,
+                        x.is_neg(),
+                    )
                     for x in tensors
                 ],
             )
+            run = self._runs.get(key)
         except (AttributeError, TypeError, RuntimeError):
-            kinds = ", ".join(type(x).__name__ for x in tensors if x is not None)
-            raise Refusal(f"the operands must be dense torch tensors, not {kinds}") from None
-        plan = self._plans.get(key) or self._plan(key, tensors, scalars)
-        if plan.requires_grad and torch.is_grad_enabled():
-            return self._differentiated(plan, tensors)
-        return self._on_device(plan, tensors)
+            self._route.result(dense_tensors(self._names, tensors), *scalars)  # It names the cause.
+            raise
+        if run is None:
+            if len(self._runs) >= _MAX_PLANS:
+                self._runs.clear()
+            run = self._runs[key] = self._run_for(tensors, scalars)
+        return run(tensors)
 
-    def _differentiated(self, plan: _Plan, tensors: list[Any]) -> torch.Tensor:
-        if tensors[-1] is not None:
-            raise Refusal(
-                "a call with out= has no gradient, and a tensor requires one; "
-                "drop out=, or call it under torch.no_grad()"
+    def _run_for(self, tensors: list[Any], scalars: tuple[Any, ...]) -> Run:
+        given = dense_tensors(self._names, tensors)
+        on = tensors[0].device
+        with torch.no_grad():
+            binding = self._route.bind(
+                lambda: Gpu(gpu.card_of(given), gpu.can_run(on.index, self._cache_dir)),
+                given,
+                *scalars,
             )
-        launch = partial(self._on_device, plan, tensors)
-        return Differentiated.apply(launch, plan.gradients, self._names, *tensors)
+        if not isinstance(binding, Binding):
+            return lambda tensors: binding(*tensors[:-1])
+        run: Run = partial(_empty, gpu.allocator(binding.result, on))
+        if binding.case:
+            kernel = gpu.load_kernel(binding.case.kernel, on.index, self._cache_dir)
+            run = partial(self._launch, _Plan(binding, kernel, self._names, on))
+        if any(x.requires_grad for x in given.values()):
+            return partial(self._differentiated, run, binding.result.gradients)
+        return run
 
-    def _on_device(self, plan: _Plan, tensors: list[Any]) -> torch.Tensor:
-        if plan.index == gpu.current_device():
-            return self._launch(plan, tensors)
-        with torch.cuda.device(plan.index):
-            return self._launch(plan, tensors)
+    def _differentiated(self, run: Run, gradients: Gradients, tensors: list[Any]) -> torch.Tensor:
+        if not torch.is_grad_enabled():
+            return run(tensors)
+        refuse_gradient_of_out(tensors)
+        return Differentiated.apply(partial(run, [*tensors]), gradients, self._names, *tensors)
 
     def _launch(self, plan: _Plan, tensors: list[Any]) -> torch.Tensor:
+        if plan.index != gpu.current_device():
+            with torch.cuda.device(plan.index):
+                return self._launch(plan, tensors)
+        for number in plan.copied:
+            tensors[number] = tensors[number].contiguous()
         if tensors[-1] is None:
-            shape, strides, dtype = plan.output
-            tensors[-1] = torch.empty_strided(shape, strides, dtype=dtype, device=plan.device)
+            tensors[-1] = plan.allocate()
         else:
-            increment_version(tensors[-1])  # So autograd notices if it had saved this tensor.
+            self._note_write(tensors)
         addresses = [0 if x is None else x.data_ptr() for x in tensors]
         for number, align in plan.aligns:
             if addresses[number] % align:
-                raise Refusal(
-                    f"{self._names[number]} begins {addresses[number] % align} bytes past the "
-                    f"alignment of {align} that this kernel needs; pass a contiguous copy"
-                )
+                tensors[number] = self._realigned(number, tensors[number], align)
+                addresses[number] = tensors[number].data_ptr()
         stream = gpu.current_stream(plan.index)
         with self._lock:  # threads may share a plan, and a stream's workspace
             if plan.scratch:
-                sizes = (plan.scratch, plan.counters)
-                addresses += self._workspaces.get(plan.device, stream, *sizes).addresses
+                memory = self._workspaces.get(plan.device, stream, plan.scratch, plan.counters)
+                addresses += memory.addresses
             words = plan.launch.words
             for slot, number, offset in plan.slots:
                 words[slot] = addresses[number] + offset
             plan.launch.enqueue(stream)
         return tensors[-1]
 
-    def _plan(self, key: Any, tensors: list[Any], scalars: tuple[Any, ...]) -> _Plan:
-        given = {name: x for name, x in zip(self._names, tensors, strict=True) if x is not None}
-        if not all(isinstance(x, Real | None) for x in scalars):
-            raise Refusal("alpha and beta must be Python numbers")
-        if negated := next((name for name, x in given.items() if x.is_neg()), None):
-            raise Refusal(f"{negated} is a negated view; pass {negated}.resolve_neg()")
-        on, requires_grad = tensors[0].device, any(x.requires_grad for x in given.values())
-        binding = self._bind(
-            lambda: Gpu(gpu.card_of(given), gpu.can_run(on.index, self._cache_dir)), given, *scalars
+    def _note_write(self, tensors: list[Any]) -> None:
+        address = tensors[-1].data_ptr()
+        for number, factor in enumerate(tensors[:-1][:2]):
+            if factor.data_ptr() == address:
+                raise Refusal(f"out is {self._names[number]}, which is read while out is written")
+        increment_version(tensors[-1])  # So autograd notices if it had saved this tensor.
+
+    def _realigned(self, number: int, x: torch.Tensor, align: int) -> torch.Tensor:
+        if not self._route.realigns(self._names[number]):
+            raise Refusal(
+                f"{self._names[number]} begins {x.data_ptr() % align} bytes past the "
+                f"alignment of {align} that this kernel needs; pass a contiguous copy"
+            )
+        reach = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+        return x.as_strided((reach,), (1,)).clone()
+
+
+def _empty(allocate: Callable[[], torch.Tensor], tensors: list[Any]) -> torch.Tensor:
+    return allocate() if tensors[-1] is None else tensors[-1]
+
+
+def refuse_gradient_of_out(tensors: Sequence[Any]) -> None:
+    if tensors[-1] is not None and any(x is not None and x.requires_grad for x in tensors):
+        raise Refusal(
+            "a call with out= has no gradient, and a tensor requires one; "
+            "drop out=, or call it under torch.no_grad()"
         )
-        kernel = gpu.load_kernel(binding.case.kernel, on.index, self._cache_dir)
-        if len(self._plans) >= _MAX_PLANS:
-            self._plans.clear()
-        plan = self._plans[key] = _Plan(binding, kernel, self._names, on, requires_grad)
-        return plan
+
+
+def is_plain(x: object) -> bool:
+    """Return whether this is a tensor whose elements lie at its address, by its strides."""
+    return (
+        isinstance(x, torch.Tensor)
+        and type(x).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and x.layout == torch.strided
+        and not x.is_nested
+    )
+
+
+def dense_tensors(names: Sequence[str], tensors: Sequence[Any]) -> dict[str, torch.Tensor]:
+    """Return those that are given, by name. The first two, or the one input, must be."""
+    needed = names[:-1][:2]
+    given = {
+        name: x for name, x in zip(names, tensors, strict=True) if x is not None or name in needed
+    }
+    for name, x in given.items():
+        if not is_plain(x):
+            kind = "sparse or nested ones" if type(x) is torch.Tensor else type(x).__name__
+            raise Refusal(f"{name}: the operands must be dense torch tensors, not {kind}")
+        if x.is_neg():
+            raise Refusal(f"{name} is a negated view; pass {name}.resolve_neg()")
+    return given

@@ -4,11 +4,13 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import torch
 from cuda.bindings import driver
 
+from ...ops.binding import Result
 from ...ops.errors import MachineError, Refusal
 from ...ops.hardware.targets import DEFAULT_TARGET, Card, known_cards
 from ...ops.protocol import Case, Kernel
@@ -24,8 +26,17 @@ current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 current_stream = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream
 )
+_empty_on_current = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)  # Inductor's.
 _loaded: dict[tuple[Kernel, int], LoadedKernel] = {}  # for good: graphs may refer to them
 _loading = threading.Lock()
+
+
+def allocator(result: Result, on: torch.device) -> Callable[[], torch.Tensor]:
+    """Return what makes a new result, while its device is the current one."""
+    shape, strides, dtype, _ = result
+    if _empty_on_current and on.type == "cuda" and 0 not in shape:
+        return partial(_empty_on_current, shape, strides, dtype)
+    return partial(torch.empty_strided, shape, strides, dtype=dtype, device=on)
 
 
 def _builder(store: Cache, arch: str, jobs: int | None = None) -> closing[Builder]:

@@ -44,10 +44,12 @@ _UNVERIFIED = "--verification_enabled=false"
 Entry = tuple[AnyCase, Artifact | None]  # A user's function has no artifact.
 
 
-def rotation(problem_bytes: int, l2_bytes: int, l2: str, given: int = 0) -> tuple[int, str]:
+def rotation(
+    problem_bytes: int, l2_bytes: int, l2: str, given: int = 0, most: int = MAX_COPIES
+) -> tuple[int, str]:
     """How many copies of the operands launches go round, and the state of L2 that results."""
     wanted = math.ceil(COLD_L2_MULTIPLE * l2_bytes / problem_bytes)
-    copies = given or (min(wanted, MAX_COPIES) if l2 == "cold" else 1)
+    copies = given or (min(wanted, most) if l2 == "cold" else 1)
     if copies >= wanted:
         return copies, "cold"
     return copies, "warm" if copies * problem_bytes <= l2_bytes else "partly cold"
@@ -94,10 +96,12 @@ class Bench:
         release_memory()
         timed = settings.profiling_enabled and settings.mode != "trace"
         l2 = settings.l2 if timed else "warm"
+        free, stored = free_bytes(self.device), problem.stored_bytes
+        most = MAX_COPIES if stored == problem.bytes else min(MAX_COPIES, 1 + free // 4 // stored)
         self.copies, self._l2 = rotation(
-            problem.bytes, self._info.l2_bytes, l2, settings.workspace_count
+            problem.bytes, self._info.l2_bytes, l2, settings.workspace_count, most
         )
-        needed, free = footprint(problem.bytes, self.copies), free_bytes(self.device)
+        needed = footprint(stored, self.copies)
         self._too_large = TooLarge.of(problem, needed, f"{self._info.name} has {free:,} free")
         if needed > free:
             raise self._too_large

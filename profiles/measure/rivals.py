@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from ...ops.protocol import Baseline, Workload
+from ...ops.protocol import Baseline, NoBaseline, Workload
 from ..settings import Pace
 from . import timing
 from .contenders import Library
@@ -17,7 +17,7 @@ from .timing import Time, Timer
 class Rival(NamedTuple):
     name: str = ""
     timer: Timer | None = None
-    remark: str = ""  # why there is none, if a baseline was wrong
+    remark: str = ""  # why there is none, if torch has something
 
 
 class Rivals:
@@ -30,8 +30,12 @@ class Rivals:
 
     @cached_property
     def baseline(self) -> Rival:
+        try:
+            baselines = self._workload.baselines()
+        except NoBaseline as reason:
+            return Rival(remark=f"there is no ratio, since {reason}")
         right, remark = [], ""
-        for library, fault in self.checked(self._workload.baselines()):
+        for library, fault in self.checked(baselines):
             if fault:
                 remark = f"there is no ratio, since {library.name} is wrong here: {fault}"
             else:

@@ -125,7 +125,7 @@ class Planner:
     def _fill(self, plan: Plan, request: Request) -> None:
         cases, *others = (self._choose(request, card) for card in self._placement.cards)
         for gpu in self._placement.devices:
-            needed = footprint(request.problem.bytes, max(1, self._settings.workspace_count))
+            needed = footprint(request.problem.stored_bytes, max(1, self._settings.workspace_count))
             if needed > gpu.memory_bytes:
                 raise TooLarge.of(request.problem, needed, f"{gpu.name} has {gpu.memory_bytes:,}")
         plan.cases, plan.only_built = cases, list(chain.from_iterable(others))

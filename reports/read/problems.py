@@ -16,7 +16,7 @@ from .forms import read_sheet
 from .numbers import plain_value, plain_whole
 from .sheet import Row, Sheet, column_key
 from .sheet_habits import check_empty_cells, refuse_totals
-from .text_file import read_file
+from .text_file import TextFile, read_file
 
 Notice = Callable[[str], None]
 
@@ -43,7 +43,11 @@ def flag_texts(
 
 
 def file_entries(
-    operation: Operation, path: Path, replaced: Collection[str], notice: Notice, named: bool = False
+    operation: Operation,
+    source: Path | bytes,
+    replaced: Collection[str],
+    notice: Notice,
+    named: bool = False,
 ) -> list[Entry]:
     """With `named`, the first column holds kernel names. Measurements are dropped.
 
@@ -51,7 +55,12 @@ def file_entries(
     """
     flags = {column_key(name): flag for name, flag in operation.flags.items()}
     flags |= {alias: operation.flags[name] for alias, name in operation.aliases.items()}
-    sheet = read_sheet(read_file(path), lambda key: key in flags or _is_sure(operation, key))
+    file = (
+        TextFile(Path("the DataFrame"), source, "utf-8")
+        if isinstance(source, bytes)
+        else read_file(source)
+    )
+    sheet = read_sheet(file, lambda key: key in flags or _is_sure(operation, key))
     if not sheet.is_results:
         sheet = sheet._replace(rows=list(sheet.rows))
     columns = _Columns(operation, sheet, flags, named)
@@ -65,7 +74,7 @@ def file_entries(
         check_empty_cells(sheet, own, columns.labels, notice)
     entries, timed = _entries(operation, sheet, columns, replaced)
     for how in timed:
-        notice(f"{path.name} has rows that were timed {how}; this run follows its own flags.")
+        notice(f"{file.path.name} has rows that were timed {how}; this run follows its own flags.")
     if not sheet.is_results:
         columns.tell(notice)
     return entries

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...ops.errors import Refusal
-from ...ops.flags import MAX_POINTS, BadValue, lookup
+from ...ops.flags import MAX_POINTS, BadValue, Given, lookup
 from ...ops.hardware.targets import Card
 from ...ops.operation import Operation
 from ...ops.patterns import Flags, Ignoring, Pattern
@@ -36,8 +36,7 @@ class Space:
         operation, flags, options = arguments
         self._operation, self._notice, self._told = operation, notice, set[str]()
         self._foreign = options.format == "blocks" or "min_cc" in flags
-        listed_kernels = _listed_kernels(options.kernels_file) if options.kernels_file else []
-        given = operation.axes({**flags, "kernels": [*flags.get("kernels", ()), *listed_kernels]})
+        given = operation.axes(_with_files(operation, flags, options))
         entries, tags = (
             _entries(operation, options, given, notice),
             _tags(operation, options, notice),
@@ -95,18 +94,18 @@ class Space:
         for axes, labels in self._entries:
             for flags in self._operation.points(axes):
                 try:
-                    yield Point(self._with_pattern(flags), labels)
+                    yield Point(self._resolved(flags), labels)
                 except Refusal as refusal:
                     yield Point(flags, labels, refusal)
 
-    def _with_pattern(self, flags: dict[str, Any]) -> dict[str, Any]:
+    def _resolved(self, flags: dict[str, Any]) -> dict[str, Any]:
         pattern = flags.get("kernels")
         if pattern is not None:
             flags = pattern.applied({name: x for name, x in flags.items() if name != "kernels"})
             self._tell([f"{pattern}: {line}." for line in pattern.notices])
         foreign = self._foreign or (pattern is not None and "tileprof" not in pattern.text)
         self._tell(self._operation.notices({**flags, "foreign": foreign}))
-        return flags
+        return dict(self._operation.in_own_terms(flags, lambda line: self._tell([line])))
 
     def _tell(self, lines: Any) -> None:
         for line in lines:
@@ -174,11 +173,31 @@ def _suite_entry(
     return Entry(axes, {name: text for name, text in row.items() if name not in operation.flags})
 
 
-def _listed_kernels(path: Path) -> list[str]:
+def _with_files(operation: Operation, flags: Given, options: Options) -> Given:
+    """Add the values of the flags that have a file of their own."""
+    more = {}
+    if path := options.kernels_file:
+        more["kernels"] = [*flags.get("kernels", ()), *_lines(path, "kernel")]
+    if path := options.problem_sizes_file:
+        if "problem_sizes" not in operation.flags:
+            raise Refusal(
+                f"--problem_sizes_file lists groups, which `tileprof {operation.name}` lacks"
+            )
+        if "problem_sizes" in flags:
+            raise Refusal("--problem_sizes and --problem_sizes_file both list the groups; give one")
+        more["problem_sizes"] = ["".join(f"[{x}]" for x in _lines(path, "group"))]
+        try:
+            operation.flags["problem_sizes"].parse(more["problem_sizes"][0])
+        except BadValue as error:
+            raise Refusal(f"{path}: {error}") from None
+    return {**flags, **more}
+
+
+def _lines(path: Path, noun: str) -> list[str]:
     lines = [line.strip(' \t",;') for line in read_text(path).splitlines()]
     listed = [line for line in lines if line and not line.startswith("#")]
     if not listed:
-        raise Refusal(f"{path} names no kernel")
+        raise Refusal(f"{path} names no {noun}")
     return listed
 
 

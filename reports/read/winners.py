@@ -39,7 +39,8 @@ def read_winners(
     for row in rows:
         if row.get("disposition", "").lower() in _USABLE:
             try:
-                winner = _winner(operation, row, delimiter)
+                speedup = figure("Speedup", row.get("speedup") or "0", delimiter) or None
+                winner = _winner(operation, row, delimiter)._replace(speedup=speedup)
                 runtime = figure("Runtime", row.get("runtime") or "0", delimiter) or math.inf
             except ValueError as error:
                 raise Refusal(f"{where}: {error}") from None

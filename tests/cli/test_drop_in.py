@@ -99,7 +99,7 @@ def test_aliases_mean_their_flags(tileprof):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("--operation=grouped_gemm --num_groups=28", "grouped_gemm"),
+        ("--operation=block_scaled_gemm", "block_scaled_gemm"),
         ("--operation=Conv2d", "Conv2d"),
         ("gemm --operation=spgemm", "spgemm"),
         ("--gemm_kind=planar_complex", "planar_complex"),

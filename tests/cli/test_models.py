@@ -24,6 +24,27 @@ GPT2 = {
     "vocab_size": 50257,
     "activation_function": "gelu_new",
 }
+MIXTRAL = {**LLAMA, "model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
+DEEPSEEK = {
+    "model_type": "deepseek_v3",
+    "dtype": "bfloat16",
+    "hidden_act": "silu",
+    "hidden_size": 7168,
+    "intermediate_size": 18432,
+    "moe_intermediate_size": 2048,
+    "num_hidden_layers": 61,
+    "first_k_dense_replace": 3,
+    "vocab_size": 129280,
+    "num_attention_heads": 128,
+    "q_lora_rank": 1536,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
+    "n_routed_experts": 256,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 8,
+}
 FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
 
 
@@ -65,6 +86,39 @@ def test_a_decoders_layers_are_fused(run, encoding):
 def test_tp_gives_one_gpus_part(run, config, tp, sizes):
     done = run(config, f"--mode=enumerate --format=csv --m=16 --tp={tp}")
     assert list(layers(done, "n", "k").values()) == sizes
+
+
+def test_experts_are_grouped_and_get_each_token_several_times(run):
+    done = run(
+        {**DEEPSEEK, "quantization_config": FP8}, "--mode=enumerate --format=csv --m=16 --tp=2"
+    )
+    assert layers(done, "count", "m", "n", "k", "scales", "num_groups") == {
+        "q_a": "61 16 1536 7168 block ",
+        "q_b": "61 16 12288 1536 block ",
+        "kv_a": "61 16 576 7168 block ",
+        "kv_b": "61 16 16384 512 block ",
+        "attn_out": "61 16 7168 8192 block ",
+        "dense_gate_up": "3 16 18432 7168 block ",
+        "dense_down": "3 16 7168 9216 block ",
+        "router": "58 16 256 7168 none ",
+        "expert_gate_up": "58 128 2048 7168 block 256",
+        "expert_down": "58 128 7168 1024 block 256",
+        "shared_gate_up": "58 16 2048 7168 block ",
+        "shared_down": "58 16 7168 1024 block ",
+        "lm_head": "1 16 64640 7168 none ",
+    }
+    qwen = {**MIXTRAL, "model_type": "qwen3_moe", "moe_intermediate_size": 768}
+    found = layers(run({**qwen, "decoder_sparse_step": 2, "mlp_only_layers": [0, 1]}), "count", "k")
+    assert (found["dense_down"], found["expert_down"]) == ("17 14336", "15 768")
+
+
+@pytest.mark.usefixtures("pretend_gpu")
+def test_experts_count_in_the_pass_of_their_tokens(run):
+    tiny = {"hidden_size": 64, "intermediate_size": 32, "vocab_size": 64, "num_hidden_layers": 1}
+    done = run({**MIXTRAL, **tiny}, "--m=8 --format=csv --cta_m=64 --cta_n=64")
+    total = sum(float(row["Runtime"]) for row in done.rows)
+    assert (len(done.rows), done.err.count("forward pass")) == (6, 1)
+    assert f"at m=8: {total:.4g} ms" in done.err
 
 
 def test_bias_and_scales_follow_the_config(run):

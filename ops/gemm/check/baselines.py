@@ -10,10 +10,11 @@ from ...arith import round_up
 from ...buffers import torch_type
 from ...dtypes import BF16, F16, F32, FP8, S8, S32, TF32
 from ...identity import Role, departures
-from ...protocol import Baseline
+from ...protocol import Baseline, NoBaseline
 from ..epilogue import IDENTITY, NONE, Epilogue, Estimate
+from ..operands import OFFSETS
 from ..problem import GemmProblem
-from .data import Inputs, Stored
+from .data import Inputs, Stored, as_called
 
 Tensors = Mapping[str, torch.Tensor]  # One copy of the operands, with D as "out".
 Call = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]
@@ -36,6 +37,8 @@ def baselines(p: GemmProblem, inputs: Inputs, d: Stored) -> list[Baseline]:
 
     @cache
     def tensors(copy: int) -> Tensors:
+        if p.groups:
+            return as_called(p, inputs, copy)
         views = {name: x.view(copy) for name, x in {**inputs, "out": d}.items()}
         return views if p.batch > 1 else {name: view[0] for name, view in views.items()}
 
@@ -53,7 +56,9 @@ def baselines(p: GemmProblem, inputs: Inputs, d: Stored) -> list[Baseline]:
 
 def _ways(p: GemmProblem, device: torch.device) -> Iterator[Way]:
     epilogue = p.epilogue
-    if epilogue == Epilogue():
+    if p.groups:
+        yield _grouped_way(p, device)
+    elif epilogue == Epilogue():
         if call := _call(p, device):
             yield "cuBLAS", partial(_by_layout, p, call)
     elif p.reads_c or p.d.dtype.is_integer:
@@ -95,31 +100,74 @@ def _fused(p: GemmProblem, zeros: torch.Tensor, t: Tensors) -> object:
     return _by_layout(p, call, t)
 
 
+def _one_pass(p: GemmProblem, device: torch.device) -> Callable[..., torch.Tensor]:
+    """Return one compiled kernel for all that follows a product. It takes operands by keyword.
+
+    With `groups`, which names the group of each row, the bias is each group's own.
+    """
+    result = torch_type(p.d.dtype)
+    wide = torch.promote_types(result if p.d.dtype.size > 1 else torch.half, torch.float32)
+
+    def finish(product: torch.Tensor, **inputs: torch.Tensor) -> torch.Tensor:
+        value = product.to(wide)
+        if "scale_a" in inputs:
+            value = value * inputs["scale_a"] * inputs["scale_b"]
+        if "groups" in inputs and "bias" in inputs:
+            bias = inputs["bias"]
+            inputs["bias"] = bias[inputs["groups"]] if p.epilogue.bias == "n" else bias[:, None]
+        return p.epilogue.reference(Estimate(value), inputs, p.alpha, p.beta, 0).value.to(result)
+
+    if device.type != "cuda":
+        return finish
+    torch.compiler.reset()  # Else, after eight problems, it would stop compiling.
+    return torch.compile(finish, dynamic=False, options={"compile_threads": 1})
+
+
 def _with_one_pass(
     p: GemmProblem, first: GemmProblem, multiply: Callable[[Tensors], object], device: torch.device
 ) -> Way:
-    """`multiply` computes the problem `first`. One compiled kernel does the rest of `p`."""
-    done = first.storage.keys() | {"d"}
-    rest = [name for name in p.storage if name not in done]
-    sums, result = Stored(first, "d", 1, device).view(), torch_type(p.d.dtype)
+    """`multiply` computes the problem `first`."""
+    rest, finish = p.storage.keys() - first.storage.keys(), _one_pass(p, device)
+    sums = Stored(first, "d", 1, device).view()
     sums = sums if p.batch > 1 else sums[0]
-    wide = torch.promote_types(result if p.d.dtype.size > 1 else torch.half, torch.float32)
-
-    def finish(product: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
-        inputs, value = dict(zip(rest, others, strict=True)), product.to(wide)
-        if "scale_a" in inputs:
-            value = value * inputs["scale_a"] * inputs["scale_b"]
-        return p.epilogue.reference(Estimate(value), inputs, p.alpha, 0, 0).value.to(result)
-
-    if device.type == "cuda":
-        torch.compiler.reset()  # Else, after eight problems, it would stop compiling.
-        finish = torch.compile(finish, dynamic=False, options={"compile_threads": 1})
 
     def run(t: Tensors) -> torch.Tensor:
         multiply({**t, "out": sums})
-        return finish(sums, *(t[name] for name in rest))
+        return finish(sums, **{name: t[name] for name in rest})
 
     return "cuBLAS + pointwise", run
+
+
+def _grouped_way(p: GemmProblem, device: torch.device) -> Way:
+    scales, source = p.epilogue.scales, p.a.dtype
+    is_scaled = scales == "row" and source == p.b.dtype == FP8[0] and p.b.layout == "column"
+    if not (source == BF16 or is_scaled):
+        kind = source if scales == NONE else f"{source} with --scales={scales}"
+        raise NoBaseline(f"torch has only a loop on the host for groups of {kind}")
+    if p.d != (BF16, "row"):
+        raise NoBaseline("torch's grouped GEMM writes only a row-major bf16 D")
+
+    def multiply(t: Tensors) -> torch.Tensor:
+        if not is_scaled:
+            return torch._grouped_mm(t["a"], t["b"], t[OFFSETS])
+        return torch._scaled_grouped_mm(
+            t["a"],
+            t["b"],
+            t["scale_a"],
+            t["scale_b"],
+            t[OFFSETS],
+            use_fast_accum=p.fast_accum,
+            out_dtype=torch.bfloat16,
+        )
+
+    name = "_scaled_grouped_mm" if is_scaled else "_grouped_mm"
+    if (p.epilogue, p.alpha, p.beta) == (Epilogue(scales=scales), 1, 0):
+        return name, multiply
+    rest, finish = p.storage.keys() & {"c", "bias"}, _one_pass(p, device)
+    groups = torch.repeat_interleave(torch.tensor(p.group_sizes)).to(device)
+    return f"{name} + pointwise", lambda t: finish(
+        multiply(t), groups=groups, **{x: t[x] for x in rest}
+    )
 
 
 def _scaled_ways(p: GemmProblem, device: torch.device) -> Iterator[Way]:

@@ -1,8 +1,9 @@
 """GEMM operands on the device: data to time on, and small integers to check exactly."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from ...arith import ceil_div
 from ...buffers import INTEGER_POISON, NAN_BYTE, Block, Guarded, blocks, torch_type
 from ...dtypes import F16, F64, FP8, S32, TF32
 from ..distribution import Distribution
+from ..operands import OFFSETS
 from ..problem import GemmProblem
 
 MAX_ROUNDS = 32  # of the exact check, unless the accumulator's range demands more
@@ -40,12 +42,24 @@ class Stored:
         self.memory.replicate()
 
 
+def as_called(p: GemmProblem, operands: Mapping[str, Stored], copy: int) -> dict[str, torch.Tensor]:
+    """Return one copy of the operands, in the shapes that a function takes."""
+
+    def tensor(stored: Stored) -> torch.Tensor:
+        whole, shape = stored.view(copy), p.call_shape(stored.matrix, p.batch > 1)
+        if shape == whole.shape[1:] and len(whole) == 1:
+            return whole[0]
+        return whole if shape == whole.shape else whole.view(shape)
+
+    return {name: tensor(stored) for name, stored in operands.items()}
+
+
 class Inputs(dict[str, Stored]):
     """Every operand that is read, by name."""
 
     def __init__(self, p: GemmProblem, copies: int, device: torch.device) -> None:
         super().__init__({x: Stored(p, x, copies, device) for x in p.storage if x != "d"})
-        self.device = device
+        self.device, self._ends = device, torch.tensor([[[*accumulate(p.group_sizes)]]])
         self._generator, self._seed = torch.Generator(device).manual_seed(p.seed), p.seed
 
     def fill_timed(self, dist: Distribution | None) -> None:
@@ -54,10 +68,15 @@ class Inputs(dict[str, Stored]):
         for name, stored in self.items():
             if name.startswith("scale"):
                 stored.fill(self._scales)
+            elif name == OFFSETS:
+                stored.fill(self._offsets)
             elif name in ("a", "b", "c"):
                 stored.fill(partial(self._timed, stored, dist, "abc".index(name)))
             else:
                 stored.fill(partial(self._timed, stored, None, 0))
+
+    def _offsets(self, block: Block, shape: torch.Size) -> torch.Tensor:
+        return self._ends[block]
 
     def _scales(self, block: Block, shape: torch.Size) -> torch.Tensor:
         """They differ from one another, and bring the inputs to about [-1, 1]."""
@@ -133,8 +152,9 @@ class Inputs(dict[str, Stored]):
         def small(block: Block, shape: torch.Size) -> torch.Tensor:
             return self._integers(-2, 2, shape).float()
 
+        fills = {"a": a, "b": b, "scale_a": scales, "scale_b": scales, OFFSETS: self._offsets}
         for name, stored in self.items():
-            stored.fill({"a": a, "b": b, "scale_a": scales, "scale_b": scales}.get(name, small))
+            stored.fill(fills.get(name, small))
 
 
 class Pattern(NamedTuple):

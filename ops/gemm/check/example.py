@@ -1,7 +1,7 @@
 """The part of an emitted script that calls a GEMM and checks it."""
 
 from ..epilogue import TRANSFORMS
-from ..operands import SCALE_BLOCK, Storage
+from ..operands import OFFSETS, SCALE_BLOCK, Storage
 from ..problem import GemmProblem
 
 _ACTIVATION_ERROR = 2.0**-19  # Relative to its argument, or to the product of a gate's two.
@@ -20,17 +20,30 @@ def _input(p: GemmProblem, name: str) -> str:
     if not (scales := p.storage.get(f"scale_{name}")):
         return value
     _, *extents = p.shape(p.storage[name])
-    factor = f"scale_{name}"
+    factor = f"scale_{name}.reshape{p.shape(scales)}" if p.groups else f"scale_{name}"
     for axis, mode, extent in zip((-2, -1), scales.modes, extents, strict=True):
         if mode in "lj":
             factor += f".repeat_interleave({SCALE_BLOCK}, {axis}).narrow({axis}, 0, {extent})"
     return f"({value} * {factor})"
 
 
+def _offsets(p: GemmProblem) -> list[str]:
+    return [
+        f'sizes = torch.tensor({[*p.group_sizes]}, device="cuda")',
+        f"{OFFSETS} = sizes.cumsum(0).int()",
+    ]
+
+
 def example(p: GemmProblem) -> str:
-    product = f"{_input(p, 'a')} @ {_input(p, 'b')}"
-    read = {name: f"{name}.double()" for name, _ in p.operands.others}
+    a, b = _input(p, "a"), _input(p, "b")
+    read, product = {name: f"{name}.double()" for name, _ in p.operands.others}, f"{a} @ {b}"
     keywords = "".join(f", {name}={name}" for name in read)
+    if p.groups:
+        parts = f"{a}.view(-1, {p.k}).split(sizes.tolist())"
+        product = f"torch.cat([x @ y for x, y in zip({parts}, {b})])"
+        read |= (
+            {"bias": "bias.double().repeat_interleave(sizes, 0)"} if p.epilogue.bias == "n" else {}
+        )
     d = p.d.dtype
     relative = 0 if d.name == "s8" else 1.1 * 2.0 ** -min(d.digits, 21)
     absolute = 0.5 if d.is_integer else 2.0 ** -(p.operands.scale_type.digits - 4) * abs(p.beta)
@@ -39,7 +52,8 @@ def example(p: GemmProblem) -> str:
     tolerances = f"rtol={relative:.1e}, atol={absolute + d.tiniest:g}"
     lines = [
         "# Whole numbers, so that no sum rounds.",
-        *(f"{name} = {_made(p, x)}" for name, x in p.storage.items() if name != "d"),
+        *(f"{name} = {_made(p, x)}" for name, x in p.storage.items() if name not in ("d", OFFSETS)),
+        *(_offsets(p) if p.groups else []),
         f"d = kernel(a, b{keywords})",
         "",
         *p.epilogue.statements(product, read, p.alpha, p.beta),

@@ -1,7 +1,8 @@
 """What D should be, in higher precision, and how far from it a correct kernel may land."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import torch
 
@@ -96,10 +97,13 @@ def _epilogue_unit(p: GemmProblem) -> float:
 
 def _finished(p: GemmProblem, inputs: Inputs, block: Block, sums: Estimate) -> Estimate:
     """Return a block of D, saturated but not yet rounded."""
-    batches, rows, columns = block
+
+    def beside(name: str, part: Block) -> torch.Tensor:
+        return _joined([_repeated(inputs[name], *part[:2], x) for x in _halves(p, part[2])])
+
     read = {
-        name: _joined([_repeated(inputs[name], batches, rows, x) for x in _halves(p, columns)])
-        for name in inputs.keys() - {"a", "b", "scale_a", "scale_b"}
+        name: _joined([beside(name, part) for part in _by_group(p, block)], 1)
+        for name in inputs.keys() & {"c", "bias"}
     }
     if p.operands.scale_type == S32:  # 32-bit arithmetic wraps.
         whole = {name: x.long() for name, x in read.items()}
@@ -116,8 +120,16 @@ def _halves(p: GemmProblem, columns: slice) -> list[slice]:
     return [columns, other] if p.epilogue.activation.is_gate else [columns]
 
 
-def _joined(halves: list[torch.Tensor]) -> torch.Tensor:
-    return torch.cat(halves, -1) if len(halves) > 1 else halves[0]
+def _by_group(p: GemmProblem, block: Block) -> list[Block]:
+    """Cut a block of D where groups end. Each part has its group as its batch."""
+    _, rows, columns = block
+    bounds = pairwise(min(max(x, rows.start), rows.stop) for x in accumulate((0, *p.group_sizes)))
+    parts = [(slice(i, i + 1), slice(*x), columns) for i, x in enumerate(bounds) if x[0] < x[1]]
+    return parts or [block]
+
+
+def _joined(parts: Sequence[torch.Tensor], axis: int = -1) -> torch.Tensor:
+    return torch.cat([*parts], axis) if len(parts) > 1 else parts[0]
 
 
 def _repeated(stored: Stored, batches: slice, rows: slice, columns: slice) -> torch.Tensor:
@@ -137,7 +149,8 @@ def _repeated(stored: Stored, batches: slice, rows: slice, columns: slice) -> to
 
 def _input(p: GemmProblem, inputs: Inputs, name: str, block: Block) -> torch.Tensor:
     """A or B is transformed in its own type, so a square is rounded as the kernel's is."""
-    values = TRANSFORMS[getattr(p, f"{name}_transform")](inputs[name].view()[block])
+    own = block if inputs[name].matrix.batched else (slice(None), *block[1:])
+    values = TRANSFORMS[getattr(p, f"{name}_transform")](inputs[name].view()[own])
     if p.a.dtype == TF32:
         values = (values.view(torch.int32) & (-1 << 13)).view(torch.float32)
     scales = inputs.get(f"scale_{name}")
@@ -149,29 +162,33 @@ def _products(
 ) -> Iterator[tuple[Block, torch.Tensor, torch.Tensor]]:
     """Blocks of A * B in f64, each with the standard deviation that its rows and columns imply."""
     for block in blocks(*p.shape(p.storage["d"])):
-        batches, rows, columns = block
-        halves, (depth, height, width) = _halves(p, columns), (x.stop - x.start for x in block)
-        shape = (depth, height, width * len(halves))
-        step = max(1, buffers.BLOCK_ELEMENTS // (depth * max(shape[1:])))
-        product = torch.zeros(shape, dtype=torch.float64, device=inputs.device)
-        rest = torch.zeros_like(product) if split else product
-        a_squares, b_squares = torch.zeros_like(product[:, :, :1]), torch.zeros_like(product[:, :1])
-        for first in range(0, p.k, step):
-            ks = slice(first, min(first + step, p.k))
-            a = _input(p, inputs, "a", (batches, rows, ks))
-            b = _joined([_input(p, inputs, "b", (batches, ks, half)) for half in halves])
-            a_squares += a.square().sum(2, keepdim=True)
-            b_squares += b.square().sum(1, keepdim=True)
-            if split:
-                a_high, b_high = _leading_bits(a, p.k), _leading_bits(b, p.k)
-                rest.baddbmm_(a_high, b - b_high).baddbmm_(a - a_high, b)
-                a, b = a_high, b_high
-            product.baddbmm_(a, b)
-        yield (
-            block,
-            product + rest if split else product,
-            a_squares.sqrt() * (b_squares / p.k).sqrt(),
-        )
+        parts = [_product(p, inputs, part, split) for part in _by_group(p, block)]
+        product, sigma = (_joined(each, 1) for each in zip(*parts, strict=True))
+        yield block, product, sigma
+
+
+def _product(
+    p: GemmProblem, inputs: Inputs, block: Block, split: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    batches, rows, columns = block
+    halves, (depth, height, width) = _halves(p, columns), (x.stop - x.start for x in block)
+    shape = (depth, height, width * len(halves))
+    step = max(1, buffers.BLOCK_ELEMENTS // (depth * max(shape[1:])))
+    product = torch.zeros(shape, dtype=torch.float64, device=inputs.device)
+    rest = torch.zeros_like(product) if split else product
+    a_squares, b_squares = torch.zeros_like(product[:, :, :1]), torch.zeros_like(product[:, :1])
+    for first in range(0, p.k, step):
+        ks = slice(first, min(first + step, p.k))
+        a = _input(p, inputs, "a", (batches, rows, ks))
+        b = _joined([_input(p, inputs, "b", (batches, ks, half)) for half in halves])
+        a_squares += a.square().sum(2, keepdim=True)
+        b_squares += b.square().sum(1, keepdim=True)
+        if split:
+            a_high, b_high = _leading_bits(a, p.k), _leading_bits(b, p.k)
+            rest.baddbmm_(a_high, b - b_high).baddbmm_(a - a_high, b)
+            a, b = a_high, b_high
+        product.baddbmm_(a, b)
+    return product + rest if split else product, a_squares.sqrt() * (b_squares / p.k).sqrt()
 
 
 def _leading_bits(x: torch.Tensor, k: int) -> torch.Tensor:

@@ -18,7 +18,7 @@ from ..problem import GemmProblem
 from . import compare, reference
 from .baselines import baselines, configure_torch
 from .compare import Expected, Reference
-from .data import Inputs, Pattern, Stored
+from .data import Inputs, Pattern, Stored, as_called
 
 _KEPT_BYTES = 32  # per element of D: both references, and room to compare against them
 _EXACT_ALPHA, _EXACT_BETA = -1.0, 2.0
@@ -35,7 +35,7 @@ class GemmWorkload:
         self.output = self._d.memory
         self.refill()
         # Where memory is short, the exact check borrows the timed operands' place.
-        roomy = footprint(p.bytes) < free_bytes(device) / 2
+        roomy = footprint(p.stored_bytes) < free_bytes(device) / 2
         self._integers = Inputs(p, 1, device) if roomy else self._timed
         self._keeps = roomy and p.batch * p.m * p.n * _KEPT_BYTES < free_bytes(device) / 2
         self._kept: dict[Hashable, list[Expected]] = {}
@@ -45,14 +45,7 @@ class GemmWorkload:
         self._round = -1  # of the pattern that the integers hold
 
     def tensors(self, copy: int) -> dict[str, torch.Tensor]:
-        def tensor(stored: Stored) -> torch.Tensor:
-            shape = self._problem.call_shape(stored.matrix, self._problem.batch > 1)
-            whole = stored.view(copy)
-            if not stored.matrix.batched:
-                return whole.view(shape)
-            return whole if len(shape) > 2 else whole[0]
-
-        return {name: tensor(x) for name, x in {**self._timed, "out": self._d}.items()}
+        return as_called(self._problem, {**self._timed, "out": self._d}, copy)
 
     def configure_torch(self) -> None:
         configure_torch(self._problem)

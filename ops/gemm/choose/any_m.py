@@ -17,6 +17,7 @@ from ...hardware.targets import Card
 from ..case import GemmCase
 from ..config import GemmConfig
 from ..families.catalog import TILED, kernel_of
+from ..groups import routing_at
 from ..kernel import GemmKernel, Operands
 from ..operands import TMA_ALIGN
 from ..problem import GemmProblem
@@ -50,20 +51,20 @@ def representatives(ms: Iterable[int]) -> list[int]:
 
 def cases_for(problem: GemmProblem, card: Card, ms: Iterable[int]) -> list[GemmCase]:
     """Return a case for each kernel that the model may pick for the layer at those m."""
-    problems = (replace(problem, m=m) for m in representatives(ms))
-    cases = (
-        GemmCase(p, config) for p in problems for config in _cover(_sizes(p), p.operands, card)
-    )
+    problems = (problem.with_m(m) for m in representatives(ms))
+    cases = (GemmCase(p, config) for p in problems for config in _cover(_top(p), card))
     return list({case.kernel: case for case in cases}.values())
 
 
-def _sizes(p: GemmProblem, m: int | None = None, overlaps: bool = True) -> Sizes:
-    return Sizes(m or octave(p.m), p.n, p.k, p.batch, overlaps)
+def _top(p: GemmProblem) -> GemmProblem:
+    """Return the problem at the end of its octave, with no written sizes of groups."""
+    return replace(p.with_m(octave(p.m)), routing=routing_at(p.routing, 0, 0))
 
 
 @lru_cache(maxsize=4096)
-def _cover(top: Sizes, operands: Operands, card: Card) -> tuple[GemmConfig, ...]:
+def _cover(top: GemmProblem, card: Card) -> tuple[GemmConfig, ...]:
     """Pick greedily for the octave that ends at `top`. There is none if no tiled kernel fits."""
+    operands = top.operands
     ranking = ranking_of((), operands, card)
     if isinstance(ranking, Refusal):
         return ()
@@ -74,7 +75,7 @@ def _cover(top: Sizes, operands: Operands, card: Card) -> tuple[GemmConfig, ...]
     losses: dict[GemmKernel, dict[int, float]] = {}
     configs: dict[GemmKernel, GemmConfig] = {}
     for m in ms:
-        predictions = list(islice(ranking.every(top._replace(m=m)), _CONSIDERED))
+        predictions = list(islice(ranking.every(Sizes.of(top.with_m(m), True)), _CONSIDERED))
         best = predictions[0].microseconds
         for time, config in predictions:
             kernel = kernel_of(config, operands)
@@ -104,14 +105,14 @@ def ranked(
         for row in sorted(rows, key=lambda row: -abs(math.log(row.problem.m / problem.m)))
         if _suits(row.config, operands, card)
     }
-    configs = [*_cover(_sizes(problem), operands, card), *(row.config for row in rows)]
+    configs = [*_cover(_top(problem), card), *(row.config for row in rows)]
     allowed = {kernel_of(x, operands): x for x in configs if _suits(x, operands, card)}
     if not allowed:
         return
     ranking = _ranking(tuple(dict.fromkeys(map(_unsplit, allowed.values()))), operands, card)
     found = []
     for overlaps in (True, False) if use_pdl is None else (use_pdl,):
-        for time, config in ranking.every(_sizes(problem, problem.m, overlaps)):
+        for time, config in ranking.every(Sizes.of(problem, overlaps)):
             config = config._replace(use_pdl=overlaps)
             if (kernel := kernel_of(config, operands)) in allowed:
                 found.append(Prediction(time * credits.get(kernel, 1), config))
@@ -146,7 +147,7 @@ def microseconds(case: GemmCase, card: Card, overlaps: bool) -> float:
     """Return the model's time for one tiled case."""
     p, config = case.problem, case.config
     ranking = _ranking((_unsplit(config),), p.operands, card)
-    return ranking.microseconds(_sizes(p, p.m, overlaps), config)
+    return ranking.microseconds(Sizes.of(p, overlaps), config)
 
 
 @lru_cache(maxsize=1024)
@@ -154,7 +155,7 @@ def _overrating(row: GemmCase, card: Card) -> float:
     """Return the model's time for its own favourite at the row's m, over that for the row."""
     ranking, overlaps = ranking_of((), row.problem.operands, card), row.config.use_pdl
     assert isinstance(ranking, Ranking)
-    best = next(ranking.every(_sizes(row.problem, row.problem.m, overlaps))).microseconds
+    best = next(ranking.every(Sizes.of(row.problem, overlaps))).microseconds
     return min(_LEAST_CREDIT, max(_MOST_CREDIT, best / microseconds(row, card, overlaps)))
 
 

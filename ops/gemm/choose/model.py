@@ -17,6 +17,7 @@ from ...hardware.targets import Card
 from ..families.catalog import TILED
 from ..families.cost import CYCLES_PER_MICROSECOND, WGMMA_BYTE_PRODUCTS, Traits
 from ..kernel import GemmKernel
+from ..problem import GemmProblem
 from .constants import Constants, Energies, fitted
 from .correction import LIMIT, correction
 
@@ -50,6 +51,14 @@ class Sizes(NamedTuple):
     k: Any
     batch: Any
     overlaps: Any = False  # Whether it is launched with --use_pdl.
+    groups: tuple[int, ...] = ()  # The rows of each one that has any.
+
+    @classmethod
+    def of(cls, p: GemmProblem, overlaps: bool = False) -> "Sizes":
+        """Groups count as a batch of their mean size."""
+        if groups := tuple(filter(None, p.group_sizes)):
+            return cls(p.m / len(groups), p.n, p.k, len(groups), overlaps, groups)
+        return cls(p.m, p.n, p.k, p.batch, overlaps)
 
 
 def _blend(power: float, *times: Any) -> Any:
@@ -123,13 +132,25 @@ class Grid:
     def __init__(self, model: Model, p: Sizes) -> None:
         self.model, self.p, t = model, p, model.traits
         self.m, self.n = np.where(t.swapped, p.n, p.m), np.where(t.swapped, p.m, p.n)
-        self.down = np.ceil(self.m / (t.rows * t.cluster_rows))
-        self.across = np.ceil(self.n / (t.columns * t.cluster_columns))
+        self.ragged = (t.swapped == 0, t.swapped > 0) if p.groups else (False, False)
+        self.down = self._count(self.m, t.rows * t.cluster_rows, self.ragged[0])
+        self.across = self._count(self.n, t.columns * t.cluster_columns, self.ragged[1])
         self.tiles, self.k_tiles = self.down * self.across * p.batch, np.ceil(p.k / t.depth)
-        # The mean part of a tile that lies inside the matrix.
+        # The mean part of a tile that lies inside the matrix. Past a group lies the next one.
         self.rows = self.m / (self.down * t.cluster_rows)
         self.columns = self.n / (self.across * t.cluster_columns)
+        if p.groups:
+            self.rows = np.where(self.ragged[0], t.rows, self.rows)
+            self.columns = np.where(self.ragged[1], t.columns, self.columns)
         self.cycles_per_byte = CYCLES_PER_MICROSECOND / 1000 / model.card.memory_gbps
+
+    def _count(self, extent: Any, span: Any, is_ragged: Any) -> Any:
+        """Return the tiles along one side. Where groups cut it, that is their mean."""
+        if not self.p.groups:
+            return np.ceil(extent / span)
+        spans, which = np.unique(span, return_inverse=True)
+        means = np.ceil(np.divide.outer(self.p.groups, spans)).mean(0)
+        return np.where(is_ragged, means[which], np.ceil(extent / span))
 
     @property
     def input_bytes(self) -> Any:
@@ -217,11 +238,11 @@ class Launch:
         """Return what the blocks lose whose tiles hang over an edge, since TMA fills slowly."""
         grid, t, c = self.grid, self.t, self.c
         lines, lost = t.depth * t.input_bytes / 128, []
-        for side, extent, count, cluster in (
-            (t.rows, grid.m, grid.down, t.cluster_rows),
-            (t.columns, grid.n, grid.across, t.cluster_columns),
+        for side, extent, count, cluster, is_ragged in (
+            (t.rows, grid.m, grid.down, t.cluster_rows, grid.ragged[0]),
+            (t.columns, grid.n, grid.across, t.cluster_columns, grid.ragged[1]),
         ):
-            outside = np.minimum(side, count * cluster * side - extent)
+            outside = np.minimum(side, count * cluster * side - extent) * (1 - is_ragged)
             step = lines * (outside * c.outside_line + (t.rows + t.columns - outside) * c.edge_line)
             slower = (outside > 0) * (_blend(c.step_blend, step, self.step) - self.step)
             lost.append(slower * self.steps / self.waves * np.maximum(1, self.waves / count))
@@ -274,10 +295,11 @@ class Launch:
         """
         t, grid = self.t, self.grid
         idle = (t.pingpong * (self.waves == 1) + self.stream * ~self.cut) > 0
-        for side, extent, cluster in (
-            (t.rows, grid.m, t.cluster_rows),
-            (t.columns, grid.n, t.cluster_columns),
+        for side, mean, cluster, is_ragged in (
+            (t.rows, grid.m, t.cluster_rows, grid.ragged[0]),
+            (t.columns, grid.n, t.cluster_columns, grid.ragged[1]),
         ):
+            extent = np.where(is_ragged, max(grid.p.groups), mean) if grid.p.groups else mean
             idle |= (extent <= side) & (cluster > 1)
             idle |= (t.wgmma > 0) & (side <= _SHORT_SIDE) & (extent <= side - 8)
         return idle
@@ -287,6 +309,7 @@ class Launch:
         grid, t, e, sms = self.grid, self.t, energies, self.grid.model.card.sms
         busy = grid.m * grid.n * grid.p.batch * grid.p.k * t.input_bytes / WGMMA_BYTE_PRODUCTS / sms
         issued = grid.tiles * grid.model.cluster * grid.k_tiles * t.mma / sms
+        busy = issued if grid.p.groups else busy  # A group's padding is not zeros.
         energy = busy * (e.mma + e.shared * t.shared / t.mma) + (issued - busy) * e.padding
         energy *= np.where(t.input_bytes == 1, e.narrow, 1)
         energy += (

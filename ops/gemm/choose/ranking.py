@@ -58,13 +58,11 @@ class Ranking:
         self._best = lru_cache(maxsize=4096)(self._find_best)
         self._shortlist = lru_cache(maxsize=256)(self._find_shortlist)
 
-    def predictions(
-        self, mnk_batch: tuple[int, int, int, int], may_split: bool
-    ) -> Iterator[Prediction]:
+    def predictions(self, sizes: Sizes, may_split: bool) -> Iterator[Prediction]:
         """The best comes first and cheaply; the rest are worked out only if they are asked for."""
-        p = Sizes(*mnk_batch, self._overlaps)
+        p = sizes._replace(overlaps=self._overlaps)
         k = _rounded(p, self._operands) if _fills(p, self._card) else p.k
-        time, best = self._best(p.m, p.n, k, p.batch, may_split)
+        time, best = self._best(p._replace(k=k), may_split)
         yield Prediction(time * p.k / k, best)
         yield from (other for other in self.every(p, may_split) if other.config != best)
 
@@ -76,14 +74,12 @@ class Ranking:
         """Return the time of the first config, if it splits k as `config` does."""
         return float(self._model.microseconds(p, split_of(config))[0])
 
-    def _find_best(self, m: int, n: int, k: int, batch: int, may_split: bool) -> Prediction:
-        p = Sizes(m, n, k, batch, self._overlaps)
-        if _fills(p, self._card) and len(self._configs) > _SHORTLIST and k >= _SHORTEST_K:
-            return next(self._ordered(p, self._shortlist(m, n, batch, may_split)))
+    def _find_best(self, p: Sizes, may_split: bool) -> Prediction:
+        if _fills(p, self._card) and len(self._configs) > _SHORTLIST and p.k >= _SHORTEST_K:
+            return next(self._ordered(p, self._shortlist(p._replace(k=_TYPICAL_K), may_split)))
         return next(self.every(p, may_split))
 
-    def _find_shortlist(self, m: int, n: int, batch: int, may_split: bool) -> _Field:
-        p = Sizes(m, n, _TYPICAL_K, batch, self._overlaps)
+    def _find_shortlist(self, p: Sizes, may_split: bool) -> _Field:
         rough = self._model.rough(p)
         hopeful = rough <= np.partition(rough, _SHORTLIST)[_SHORTLIST]
         return self._field(p, may_split, np.flatnonzero(hopeful))
@@ -95,7 +91,7 @@ class Ranking:
             yield Prediction(float(times[i]), config)
 
     def _field(self, p: Sizes, may_split: bool, among: Any) -> _Field:
-        may_split &= not self._operands.epilogue.activation.is_gate
+        may_split &= not (self._operands.epilogue.activation.is_gate or self._operands.groups)
         ways = list(split_ways(self._model.subset(among), p, self._pins, may_split))
         indices = np.concatenate([among[applies] for _, applies in ways])
         modes = np.concatenate([np.full(applies.sum(), way.mode) for way, applies in ways])

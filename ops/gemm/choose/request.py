@@ -103,10 +103,12 @@ class GemmRequest:
         if isinstance(ranking, Refusal):
             refusal = Refusal(ranking.reason, ranking.fix)
             raise self._mended(refusal, card.target) if _extras(p) else refusal
+        from .model import Sizes
+
         if any_size and (pins.get("split_k_mode") != "parallel" or "split_k_slices" in pins):
             m, n = pins["cta_m"] * _REFERENCE_TILES, pins["cta_n"] * _REFERENCE_TILES
-            return ranking.predictions((m, n, 8192, card.sms), False)
-        return ranking.predictions((p.m, p.n, p.k, p.batch), True)
+            return ranking.predictions(Sizes(m, n, 8192, card.sms), False)
+        return ranking.predictions(Sizes.of(p), True)
 
     def _block_search(self, target: Target) -> Search[GemmConfig]:
         p = self.problem

@@ -34,6 +34,8 @@ def flag(config: GemmConfig, name: str) -> str:
 def of_every_family(c: GemmConfig, o: Operands, target: Target) -> Iterator[Objection]:
     if target.cc < FP8_CC and any(x.dtype in FP8 for x in o.named.values()):
         yield Objection(Stage.TYPES, f"fp8 needs sm_{FP8_CC} or later, not {target.name}", ())
+    if o.groups and not target.has_wgmma:
+        yield Objection(Stage.TYPES, f"--num_groups needs sm_90a, not {target.name}", ())
     if c.use_pdl and target.cc < 90:
         yield Objection(Stage.TYPES, f"--use_pdl needs sm_90, not {target.name}", ("use_pdl",))
     if c.split_k_mode == SplitK.STREAM and c.split_k_slices > 1:
@@ -57,11 +59,11 @@ def of_tiled_families(c: GemmConfig, o: Operands) -> Iterator[Objection]:
 
 
 def without_wgmma(o: Operands) -> Iterator[Objection]:
-    """Yield the parts of the epilogue that only the Hopper kernels have."""
+    """Yield the parts of the problem that only the Hopper kernels have."""
     given = {"activation": o.epilogue.d_transform} if o.epilogue.activation.is_gate else {}
     given |= {"scales": o.epilogue.scales} if o.epilogue.has_block_scales else {}
-    for name, value in given.items():
-        reason = f"--{name}={value} {NEEDS_WGMMA}"
+    for name in [*(f"{x}={value}" for x, value in given.items()), *["num_groups"] * bool(o.groups)]:
+        reason = f"--{name} {NEEDS_WGMMA}"
         yield Objection(Stage.FAMILY, reason, ("schedule", "op_class", *INST, *WARPS))
 
 
@@ -70,7 +72,8 @@ def tile_counts(c: GemmConfig, p: GemmProblem) -> Iterator[Objection]:
     if c.split_k_slices > k_tiles:
         reason = f"{flag(c, 'split_k_slices')}: k = {p.k} has only {k_tiles} k-tiles of {c.cta_k}"
         yield Objection(Stage.SIZE, reason, ("split_k_slices",))
-    blocks = c.cluster_tiles(p.m, p.n) * p.batch * c.cluster_m * c.cluster_n
+    # Offsets that fall could give every other group all rows.
+    blocks = c.cluster_tiles(p.m, p.n) * p.batch * c.cluster_m * c.cluster_n * (p.groups or 1)
     if blocks * c.split_k_slices >= 2**31:
         reason = f"tiles of {c.cta_m}x{c.cta_n} make more than 2^31 pieces of work"
         yield Objection(Stage.SIZE, reason, ("split_k_slices", "cta_m", "cta_n"))

@@ -97,10 +97,9 @@ def widest_instruction(consumers: int) -> int:
 
 
 def register_split(consumers: int, operands: Operands) -> tuple[int, int]:
-    """Return a producer thread's registers, and a consumer's. Block scales are more to load."""
-    return (
-        (40, 232) if consumers == 2 and operands.epilogue.has_block_scales else REGISTERS[consumers]
-    )
+    """Return a producer thread's registers, and a consumer's. Scales and groups need more."""
+    is_busy = operands.epilogue.has_block_scales or operands.groups
+    return (40, 232) if consumers == 2 and is_busy else REGISTERS[consumers]
 
 
 def sum_limit(consumers: int, operands: Operands) -> int:

@@ -92,6 +92,11 @@ def _fusions(c: GemmConfig, kernel: Sm90Kernel) -> Iterator[Objection]:
     if epilogue.has_block_scales and c.cta_k % SCALE_BLOCK:
         reason = f"{flag(c, 'cta_k')}: --scales=block needs a multiple of {SCALE_BLOCK}"
         yield Objection(Stage.SHAPE, reason, ("cta_k",))
+    if kernel.is_grouped and kernel.split:
+        reason = (
+            "--num_groups: only the device knows how many tiles there are, so k cannot be split"
+        )
+        yield Objection(Stage.SHAPE, reason, ("cluster_k", "split_k_slices", "split_k_mode"))
     if not kernel.is_gated:
         return
     if kernel.split:
@@ -145,7 +150,7 @@ def _shape(c: GemmConfig, kernel: Sm90Kernel) -> Iterator[Objection]:
 
 def size_objections(p: GemmProblem) -> Iterator[Objection]:
     o = p.operands
-    padded_bytes = p.batch * (max(p.m, p.n) + 128) * (p.k + 128) * o.a.dtype.size
+    padded_bytes = (p.groups or p.batch) * (max(p.m, p.n) + 128) * (p.k + 128) * o.a.dtype.size
     if not (o.a.suits_tma and o.b.suits_tma) and padded_bytes >= _MAX_REPACKED_BYTES:
         reason = "TMA needs 16-byte row pitches, and operands over 16 GiB are not repacked for it"
         yield Objection(Stage.SIZE, reason, ("schedule", *INST))

@@ -129,17 +129,17 @@ class OutputTile(Fixed):
 
     @classmethod
     def of(cls, kernel: GemmKernel, out: Output, place: Place) -> "OutputTile":
-        shape = (kernel.tile.m, kernel.tile.n)
-        corner = (place.row * kernel.tile.m, place.column * kernel.tile.n)
+        shape, corner = (kernel.tile.m, kernel.tile.n), place.corner(kernel)
         inputs = {
             name: GlobalTile.of(tensor, corner, place.batch, shape)
             for (name, _), tensor in zip(kernel.operands.epilogue_inputs, out.inputs, strict=True)
         }
+        d = place.within_group(kernel, out.d)
         return cls(
             kernel,
             out,
             inputs,
-            GlobalTile.of(out.d, kernel.in_d(corner), place.batch, kernel.in_d(shape)),
+            GlobalTile.of(d, kernel.in_d(corner), place.batch, kernel.in_d(shape)),
         )
 
     def at(self, origin: Coord) -> "OutputTile":

@@ -3,19 +3,39 @@
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Int32, cute
+from cutlass import Int32, Int64, cute
 
 from ...arith import log2
-from ...kernels import record, tiles
+from ...kernels import memory, record, tiles
 from ...kernels.convert import NUMERIC
+from ...kernels.tiles import Coord, along, plus
 from ..arguments import GemmArguments
 from ..epilogue import GATE_RUN
 from ..kernel import GemmKernel
-from . import tile_scheduler
+from . import group_scheduler, tile_scheduler
 
 INTEGERS = tile_scheduler.Integers(
     select=lambda condition, yes, no: Int32(cutlass.select_(condition, Int32(yes), Int32(no))),
     divisor=cute.fast_divmod_create_divisor_v2,
+)
+
+
+class _Divisor(NamedTuple):
+    """For a number that only the device knows, and that is used once."""
+
+    value: Any
+
+    def __rdivmod__(self, number: Any) -> tuple[Any, Any]:
+        quotient = Int32(cutlass.Uint32(number) // cutlass.Uint32(self.value))
+        return quotient, number - quotient * self.value
+
+
+DEVICE_WARP = group_scheduler.Warp(
+    INTEGERS._replace(divisor=_Divisor),
+    cute.arch.lane_idx,
+    lambda address, index, where: memory.load(address + Int64(index) * 4, 4, where)[0],
+    lambda value, lane: Int32(cute.arch.shuffle_sync(value, lane)),
+    lambda condition: Int32(cute.arch.popc(cute.arch.vote_ballot_sync(condition))),
 )
 
 
@@ -31,11 +51,25 @@ class Output(NamedTuple):
 
 
 class Place(NamedTuple):
-    """One block's tile, counted in tiles."""
+    """One block's tile, counted in tiles. A group's are counted from its first row."""
 
     row: Any
     column: Any
-    batch: Any
+    batch: Any  # Or the group.
+    rows: tuple[Any, ...] = ()  # The group's first row, and its end.
+
+    def corner(self, kernel: GemmKernel) -> Coord:
+        """Return where the tile begins among the sums."""
+        corner = (self.row * kernel.tile.m, self.column * kernel.tile.n)
+        return plus(corner, along(kernel.weights_side, 0, self.rows[0])) if self.rows else corner
+
+    def within_group(self, kernel: GemmKernel, matrix: Any) -> Any:
+        """Return a (rows, columns, batches) tensor without what follows the group."""
+        if not self.rows:
+            return matrix
+        side = kernel.weights_side
+        shape = (*along(side, matrix.shape[side], self.rows[1]), 1)
+        return cute.make_tensor(matrix.iterator, cute.make_layout(shape, stride=matrix.stride))
 
 
 def tensor(kernel: GemmKernel, args: GemmArguments, name: str) -> Any:
@@ -46,7 +80,7 @@ def tensor(kernel: GemmKernel, args: GemmArguments, name: str) -> Any:
         address,
         operand.dtype.size,
         operand.align,
-        (*shape, args.shape.batch),
+        (*shape, kernel.batches(args.shape, name)),
         operand.inner,
         pitch,
         stride,
@@ -70,10 +104,15 @@ def output(kernel: GemmKernel, args: GemmArguments) -> Output:
 
 
 def place(kernel: GemmKernel, work: tile_scheduler.Work, tile: Any, rank: Any = 0) -> Place:
-    """Where block `rank` of a cluster works. Ranks run down the cluster's rows first."""
-    row, column, batch = tile_scheduler.tile_at(work, tile, INTEGERS)
-    rows, columns, _ = kernel.cluster
-    return Place(row * rows + rank % rows, column * columns + rank // rows, batch)
+    return in_cluster(kernel, rank, *tile_scheduler.tile_at(work, tile, INTEGERS))
+
+
+def in_cluster(
+    kernel: GemmKernel, rank: Any, row: Any, column: Any, batch: Any, *rows: Any
+) -> Place:
+    """Return where block `rank` works on a cluster's tile. Ranks run down the rows first."""
+    down, across, _ = kernel.cluster
+    return Place(row * down + rank % down, column * across + rank // down, batch, rows)
 
 
 def weights_index(kernel: GemmKernel, side: int, position: Any, extent: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...arith import ceil_div
-from ..arguments import GemmArguments
+from ..arguments import GemmArguments, ProblemShape
 from ..kernel import GemmKernel, SplitK
 
 MIN_STREAM_K_TILES = 4  # a shorter piece costs more to add up than it saves
@@ -19,8 +19,23 @@ class Integers(NamedTuple):
     select: Callable[[Any, Any, Any], Any]
     divisor: Callable[[Any], Any]  # prepares a number that `divmod` will divide by
 
+    def least(self, a: Any, b: Any) -> Any:
+        return self.select(a < b, a, b)
+
 
 PYTHON = Integers(lambda condition, yes, no: yes if condition else no, int)
+
+
+class Bands(NamedTuple):
+    """An order of the tiles of one matrix."""
+
+    along_m: Any
+    length: Any
+    width: Any
+    full: Any  # How many have that width. One more may be narrower.
+    by_band: Any
+    by_width: Any
+    by_last_width: Any
 
 
 class Work(NamedTuple):
@@ -29,18 +44,12 @@ class Work(NamedTuple):
     workers: Any  # clusters that are launched
     tiles: Any
     k_tiles: Any
-    along_m: Any
-    length: Any  # of a band
-    width: Any
-    full_bands: Any
+    bands: Bands
     slices: Any
     whole: Any  # tiles that stream-K leaves uncut
     piece: Any  # k-tiles in a slice, or in a worker's share of the stream
     extra: Any  # slices that have one k-tile more
     by_batch: Any
-    by_band: Any
-    by_width: Any
-    by_last_width: Any
     by_workers: Any
     by_tiles: Any
     by_k_tiles: Any
@@ -59,21 +68,28 @@ class Unit(NamedTuple):
     counter: Any
 
 
+def bands_of(rows: Any, columns: Any, along_m: Any, widest: Any, ints: Integers) -> Bands:
+    length = ints.select(along_m != 0, rows, columns)
+    across = ints.select(along_m != 0, columns, rows)
+    width = ints.least(widest, across)
+    full, rest = divmod(across, ints.divisor(width))
+    divisors = (width * length, width, ints.select(rest > 0, rest, width))
+    return Bands(along_m, length, width, full, *map(ints.divisor, divisors))
+
+
+def tile_counts(kernel: GemmKernel, shape: ProblemShape) -> tuple[Any, Any, Any]:
+    """Return the rows, columns and batches of tiles. With groups, these are upper bounds."""
+    counts = [ceil_div(shape[side], kernel.span(side)) for side in (0, 1)]
+    if not kernel.is_grouped:
+        return counts[0], counts[1], shape.batch
+    counts[1 - kernel.weights_side] += shape.batch - 1
+    return counts[0], counts[1], 1
+
+
 def plan(kernel: GemmKernel, args: GemmArguments, ints: Integers) -> Work:
-    select = ints.select
-
-    def least(a: Any, b: Any) -> Any:
-        return select(a < b, a, b)
-
-    rows = ceil_div(args.shape.m, kernel.tile.m * kernel.cluster.m)
-    columns = ceil_div(args.shape.n, kernel.tile.n * kernel.cluster.n)
-    k_tiles = ceil_div(args.shape.k, kernel.tile.k)
-    tiles = rows * columns * args.shape.batch
-    length, across = (
-        select(args.scheduler.along_m != 0, rows, columns),
-        select(args.scheduler.along_m != 0, columns, rows),
-    )
-    width = least(args.scheduler.band, across)
+    select, least = ints.select, ints.least
+    rows, columns, batches = tile_counts(kernel, args.shape)
+    tiles, k_tiles = rows * columns * batches, ceil_div(args.shape.k, kernel.tile.k)
     whole, piece, extra = tiles, k_tiles // args.scheduler.slices, k_tiles % args.scheduler.slices
     workers = tiles * args.scheduler.slices
     if kernel.split == SplitK.STREAM:
@@ -90,36 +106,40 @@ def plan(kernel: GemmKernel, args: GemmArguments, ints: Integers) -> Work:
         workers = tiles
     elif kernel.persistent:
         workers = least(workers, args.scheduler.resident)
-    last_width = select(across % width > 0, across % width, width)
-    divisors = (rows * columns, width * length, width, last_width, workers, tiles, k_tiles, piece)
+    bands = bands_of(rows, columns, args.scheduler.along_m, args.scheduler.band, ints)
+    divisors = map(ints.divisor, (rows * columns, workers, tiles, k_tiles, piece))
     return Work(
-        *(workers, tiles, k_tiles, args.scheduler.along_m, length, width, across // width),
-        *(args.scheduler.slices, whole, piece, extra),
-        *map(ints.divisor, divisors),
+        workers, tiles, k_tiles, bands, args.scheduler.slices, whole, piece, extra, *divisors
     )
 
 
 def tile_at(work: Work, tile: Any, ints: Integers) -> tuple[Any, Any, Any]:
     """The row, column and batch of the numbered tile."""
     batch, rest = divmod(tile, work.by_batch)
-    band, rest = divmod(rest, work.by_band)
+    return *in_bands(work.bands, rest, ints), batch
+
+
+def in_bands(bands: Bands, tile: Any, ints: Integers) -> tuple[Any, Any]:
+    """Return the row and the column of the numbered tile."""
+    band, rest = divmod(tile, bands.by_band)
     forward, across = (
-        ints.select(band < work.full_bands, full, last)
+        ints.select(band < bands.full, full, last)
         for full, last in zip(
-            divmod(rest, work.by_width), divmod(rest, work.by_last_width), strict=True
+            divmod(rest, bands.by_width), divmod(rest, bands.by_last_width), strict=True
         )
     )
-    forward = ints.select((band & 1) != 0, work.length - 1 - forward, forward)
-    across += band * work.width
-    along_m = work.along_m != 0
-    return ints.select(along_m, forward, across), ints.select(along_m, across, forward), batch
+    forward = ints.select((band & 1) != 0, bands.length - 1 - forward, forward)
+    across += band * bands.width
+    along_m = bands.along_m != 0
+    return ints.select(along_m, forward, across), ints.select(along_m, across, forward)
 
 
 def unit_count(split: SplitK, work: Work, worker: Any, ints: Integers) -> Any:
     if split == SplitK.CLUSTER:
         return 1
     if split != SplitK.STREAM:
-        return divmod(work.tiles * work.slices - 1 - worker, work.by_workers)[0] + 1
+        ahead = work.tiles * work.slices - worker
+        return divmod(ahead + work.workers - 1, work.by_workers)[0]
     begin, end = _stream_range(work, worker, ints)
     touched = divmod(end - 1, work.by_k_tiles)[0] - divmod(begin, work.by_k_tiles)[0] + 1
     return divmod(work.whole, work.by_workers)[0] + ints.select(begin < end, touched, 0)

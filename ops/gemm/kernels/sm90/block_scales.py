@@ -58,7 +58,7 @@ class ScaleStages(Fixed):
             base = tensor.address + Int64(place.batch) * tensor.stride * 4
             for first in range(0, plan.entries[side], LANES):
                 entry = self.lane + first
-                position = place[side] * kernel.tile[side] + entry * plan.granules[side]
+                position = place.corner(kernel)[side] + entry * plan.granules[side]
                 across = weights_index(kernel, side, position, shape[side]) >> log2(SCALE_BLOCK)
                 for block in range(plan.blocks):
                     along_k = k_tile * plan.blocks + block

@@ -14,10 +14,13 @@ it has left all its own sums. Such a grid is launched cooperatively, so that it 
 GPU has room for all of it: else two of them, on two streams, could each hold half for good. With
 `cluster_k`, a tile's parts are one cluster, which has that one tile and adds in shared memory.
 
+With groups, the grid is as large as any offsets could need, and a block may find no work.
+
 Under a dependent launch, no thread reads or writes global memory before `griddepcontrol.wait`,
 except for the weights that `Overlap` names.
 """
 
+from copy import copy
 from typing import Any, NamedTuple
 
 import cutlass
@@ -32,9 +35,9 @@ from ...families import sm90_plan
 from ...families.sm90_plan import Sm90Kernel
 from ...kernel import SplitK
 from ...workspace import slot_bytes
-from .. import split_k, tile_scheduler
+from .. import group_scheduler, split_k, tile_scheduler
 from ..epilogue import OutputTile
-from ..tensors import INTEGERS, Output, Place, output, place
+from ..tensors import DEVICE_WARP, INTEGERS, Output, Place, in_cluster, output, place
 from ..tile_scheduler import Unit, Work
 from .block_scales import ScaleTensors, scale_tensors
 from .load_c import CStages, make_c_loads
@@ -75,7 +78,7 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
     )
     record.launch(
         _gemm,
-        (kernel, work, tma, out, args.overlap, args.weights_policy),
+        (kernel, work, _routing(kernel, args), tma, out, args.overlap, args.weights_policy),
         kernel.name,
         blocks=work.workers * kernel.cluster_size,
         threads=sm90_plan.threads(kernel),
@@ -90,6 +93,10 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
         split_k.launch_reduction(kernel, out, work, stream, args.overlap.enabled)
 
 
+def _routing(kernel: Sm90Kernel, args: GemmArguments) -> group_scheduler.Routing | None:
+    return group_scheduler.plan(kernel, args, INTEGERS) if kernel.is_grouped else None
+
+
 def _shared_bytes(kernel: Sm90Kernel) -> int:
     """Count by the traced layouts, so that a test can hold the rules' count against the record."""
     end = ring_offsets(kernel)[1] + staging_bytes(kernel)
@@ -102,6 +109,7 @@ def _shared_bytes(kernel: Sm90Kernel) -> int:
 def _gemm(
     kernel: cutlass.Constexpr,
     work: Work,
+    routing: Any,
     tma: Descriptors,
     out: Output,
     overlap: Overlap,
@@ -120,6 +128,8 @@ def _gemm(
         _prefetch(tma.d)
     if cutlass.const_expr(block.ring.peers > 1):
         cute.arch.cluster_arrive_relaxed()
+    if cutlass.const_expr(kernel.is_grouped):
+        block = block.with_groups(routing)
 
     if warp >= producer:
         if cutlass.const_expr(sm90_plan.moves_registers(kernel)):
@@ -141,7 +151,9 @@ def _prefetch(descriptors: Any) -> None:
 
 
 class _Block(Fixed):
-    """This block's ring, its place in its cluster, and its units of work. It has at least one."""
+    """This block's ring, its place in its cluster, and its units of work."""
+
+    groups: group_scheduler.Groups | None = None
 
     def __init__(self, kernel: Sm90Kernel, work: Work, tma: Descriptors) -> None:
         self.kernel, self.work = kernel, work
@@ -157,6 +169,13 @@ class _Block(Fixed):
         plan = sm90_plan.c_pipeline(kernel)
         self.c: Any = CStages(plan, self.ring, tma.c) if plan else None
 
+    def with_groups(self, routing: group_scheduler.Routing) -> "_Block":
+        cute.arch.griddepcontrol_wait()  # The launch before may write the offsets.
+        block = copy(self)
+        block.groups = group_scheduler.Groups(self.kernel, routing, DEVICE_WARP)
+        block.work = self.work._replace(tiles=block.groups.tiles)
+        return block
+
     def unit_count(self) -> Any:
         return tile_scheduler.unit_count(self.kernel.split, self.work, self.worker, INTEGERS)
 
@@ -165,6 +184,8 @@ class _Block(Fixed):
         return tile_scheduler.unit_at(split, self.work, self.worker, index, INTEGERS, self.layer)
 
     def place(self, unit: Unit) -> Place:
+        if self.groups:
+            return in_cluster(self.kernel, self.rank, *self.groups.tile_at(unit.tile))
         return place(self.kernel, self.work, unit.tile, self.rank)
 
     def stages_of(self, unit: Unit) -> Any:
@@ -192,7 +213,11 @@ class _Producer(Fixed):
     @cute.jit
     def run(self, overlap: Overlap) -> None:
         block, at = self.block, Position(Int32(0), Int32(0))
-        for index in cutlass.range(block.unit_count(), unroll=1):
+        count = block.unit_count()
+        if cutlass.const_expr(block.kernel.is_grouped):  # noqa: SIM102
+            if count == 0:
+                block.await_barriers()
+        for index in cutlass.range(count, unroll=1):
             unit = block.unit(index)
             where, loaded = block.place(unit), Int32(0)
             if index == 0:
@@ -222,7 +247,7 @@ class _Producer(Fixed):
         loader, weights = self.loader, self.block.kernel.weights_side
         for i in cutlass.range(cutlass.min(unit.k_count, overlap.prefetched), unroll=1):
             loader.prefetch(weights, where, unit.k_first + i)
-        memory.emit("// the first tile is worked out before the wait", [], list(where))
+        memory.emit("// the first tile is worked out before the wait", [], where[:3])
         self.block.await_barriers()
         preloaded = cutlass.min(unit.k_count, overlap.preloaded)
         for i in cutlass.range(preloaded, unroll=1):

@@ -35,11 +35,11 @@ class CStages(Fixed):
         return start + slot * self.plan.subtiles.buffer_bytes
 
     def _copies(self, stage: Any, subtiles: list[Subtile], place: Place) -> list[Any]:
-        tile, copies = self.kernel.tile, []
+        start, batch, copies = place.corner(self.kernel), 0 if place.rows else place.batch, []
         for round_, subtile in enumerate(subtiles):
             for member in range(self.kernel.team):
                 within = plus(share_corner(self.kernel, member), subtile.corner)
-                corner = (*plus((place.row * tile.m, place.column * tile.n), within), place.batch)
+                corner = (*plus(start, within), batch)
                 address = self._address(stage, round_, member)
                 copies.append(self.layout.for_tma(self.descriptors, address, subtile.width, corner))
                 record.note_hardware(f"copy C, {subtile.width} wide", "TMA")

@@ -149,33 +149,41 @@ class Loader(Fixed):
     def __init__(
         self, kernel: Sm90Kernel, ring: Ring, loads: tuple[Any, Any], rank: Any, weights_policy: Any
     ) -> None:
-        self.ring = ring
+        self.kernel, self.ring, self.loads = kernel, ring, loads
         self.bytes = (kernel.tile.m + kernel.tile.n) * kernel.tile.k * kernel.operands.a.dtype.size
         rows, columns, _ = kernel.cluster
         row, column = rank % rows, rank // rows
         same_row = sum(1 << (rows * i) for i in range(columns))
         masks = (Int32(same_row) << row, Int32((1 << rows) - 1) << (rows * column))
-        self.copies = []
-        for side, (load, share) in enumerate(zip(loads, (column, row), strict=True)):
-            sharers = kernel.cluster[1 - side]
-            shared = ring.tensor(side, getattr(cutlass, f"Uint{8 * kernel.operands.a.dtype.size}"))
-            # (rows, K, row tiles, k-tiles, batches)
-            tiled = cute.local_tile(
-                load.tma_tensor, (kernel.tile[side], kernel.tile.k), (None, None, None)
-            )
-            record.note_layout(f"g{'AB'[side]}, for TMA", tiled.layout)
-            target, source = cpasync.tma_partition(
-                load.atom,
-                share if sharers > 1 else 0,
-                cute.make_layout(sharers),
-                cute.group_modes(shared, 0, 2),
-                cute.group_modes(tiled, 0, 2),
-            )
-            record.note_layout(f"t{'AB'[side]}s{'AB'[side]}", target.layout)
+        self.shares, self.options = (column, row), list[dict[str, Any]]()
+        for side in (0, 1):
             options = {"cache_policy": weights_policy} if side == kernel.weights_side else {}
-            if sharers > 1:
+            if kernel.cluster[1 - side] > 1:
                 options["mcast_mask"] = Int16(masks[side] << ring.first_rank)
-            self.copies.append((load.atom, source, target, options))
+            self.options.append(options)
+
+    def _ends(self, side: int, place: Place, k_tile: Any) -> tuple[Any, Any]:
+        """Return this block's share of a k-tile in global memory, and of the ring's stages.
+
+        A group's last tile also reads the rows after it. Their sums are never stored.
+        """
+        kernel, load, sharers = self.kernel, self.loads[side], self.kernel.cluster[1 - side]
+        matrix, batch = load.tma_tensor, place.batch
+        if place.rows and side != kernel.weights_side:
+            matrix, batch = cute.domain_offset((place.rows[0], 0, 0), matrix), 0
+        shared = self.ring.tensor(side, getattr(cutlass, f"Uint{8 * kernel.operands.a.dtype.size}"))
+        # (rows, K, row tiles, k-tiles, batches)
+        tiled = cute.local_tile(matrix, (kernel.tile[side], kernel.tile.k), (None, None, None))
+        record.note_layout(f"g{'AB'[side]}, for TMA", tiled.layout)
+        target, source = cpasync.tma_partition(
+            load.atom,
+            self.shares[side] if sharers > 1 else 0,
+            cute.make_layout(sharers),
+            cute.group_modes(shared, 0, 2),
+            cute.group_modes(tiled, 0, 2),
+        )
+        record.note_layout(f"t{'AB'[side]}s{'AB'[side]}", target.layout)
+        return source[None, place[side], k_tile, batch], target
 
     def fill(self, at: Position, place: Place, k_tile: Any) -> None:
         self.ring.acquire(at, self.bytes)
@@ -184,9 +192,9 @@ class Loader(Fixed):
         self.issue_scales(at.stage, place, k_tile)
 
     def issue(self, side: int, stage: Any, place: Place, k_tile: Any) -> None:
-        atom, source, target, options = self.copies[side]
-        tile = source[None, place[side], k_tile, place.batch]
-        cute.copy(atom, tile, target[None, stage], tma_bar_ptr=self.ring.full + stage, **options)
+        source, target = self._ends(side, place, k_tile)
+        options = {"tma_bar_ptr": self.ring.full + stage, **self.options[side]}
+        cute.copy(self.loads[side].atom, source, target[None, stage], **options)
 
     def issue_scales(self, stage: Any, place: Place, k_tile: Any) -> None:
         if self.ring.scales:
@@ -194,5 +202,4 @@ class Loader(Fixed):
 
     def prefetch(self, side: int, place: Place, k_tile: Any) -> None:
         """Start a k-tile of A or B on its way to L2."""
-        atom, source, _, _ = self.copies[side]
-        cute.prefetch(atom, source[None, place[side], k_tile, place.batch])
+        cute.prefetch(self.loads[side].atom, self._ends(side, place, k_tile)[0])

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Int32, cute
+from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ....arith import round_up
 from ....hardware.swizzle import SWIZZLE_ALIGN
-from ....kernels import memory, record
-from ....kernels.tiles import Fixed, Mode, Partition, SharedTile, plus
+from ....kernels import memory, record, tiles
+from ....kernels.tiles import Fixed, Mode, Partition, SharedTile, along, plus
 from ...families.sm90_plan import (
     Sm90Kernel,
     c_pipeline,
@@ -49,7 +49,22 @@ def make_stores(kernel: Sm90Kernel, d: Any) -> tuple[Any, ...]:
     plan = staging(kernel).subtiles
     if not (stages_d(kernel) and plan.by_tma):
         return ()
-    return SubtileLayout("D", plan).descriptors(cpasync.CopyBulkTensorTileS2GOp(), d)
+    matrix = _ragged(kernel, d) if kernel.is_grouped else d
+    return SubtileLayout("D", plan).descriptors(cpasync.CopyBulkTensorTileS2GOp(), matrix)
+
+
+def _ragged(kernel: Sm90Kernel, d: Any) -> Any:
+    """Return a view of D whose batch number e holds the m rows that end at row e.
+
+    TMA cuts a store off at the view's edge, so with a group's end as the batch, it spares the next
+    group. The rows before D's first are never addressed.
+    """
+    operand, side = kernel.operands.d, 1 - kernel.weights_side
+    m, pitch, size = d.shape[side], d.stride[side], operand.dtype.size
+    address = Int64(d.iterator.toint()) - Int64(m) * Int64(pitch) * size
+    return tiles.matrix(
+        address, size, operand.align, (*d.shape[:2], m + 1), operand.inner, pitch, pitch
+    )
 
 
 def staging_bytes(kernel: Sm90Kernel) -> int:
@@ -190,7 +205,8 @@ class TileStore(Fixed):
     def nothing_waiting(self, defers: bool) -> Waiting:
         subtiles = self.layout.subtiles if defers else []
         words = [[Int32(0) for _ in range(subtile.width // 4)] for subtile in subtiles]
-        return Waiting(words, Place(Int32(0), Int32(0), Int32(0)), Int32(0))
+        rows = (Int32(0), Int32(0)) if self.kernel.is_grouped else ()
+        return Waiting(words, Place(Int32(0), Int32(0), Int32(0), rows), Int32(0))
 
     def write(self, index: int, words: memory.Words, place: Place) -> None:
         """Store the numbered subtile."""
@@ -228,9 +244,12 @@ class TileStore(Fixed):
             self._issue_store(address, subtile, place)
 
     def _issue_store(self, address: Any, subtile: Subtile, place: Place) -> None:
-        tile = self.kernel.tile
-        share = self.kernel.in_d(plus((place.row * tile.m, place.column * tile.n), self.corner))
-        corner = (*plus(share, subtile.corner), place.batch)
+        kernel, side = self.kernel, 1 - self.kernel.weights_side
+        start = plus(kernel.in_d(plus(place.corner(kernel), self.corner)), subtile.corner)
+        corner = (*start, place.batch)
+        if place.rows:  # See `_ragged`.
+            end = place.rows[1]
+            corner = (*plus(start, along(side, self.out.d.shape[side] - end, 0)), end)
         record.note_hardware(f"store D, {subtile.width} wide", "TMA")
         cute.copy(*self.layout.for_tma(self.stores, address, subtile.width, corner))
         cute.arch.cp_async_bulk_commit_group()

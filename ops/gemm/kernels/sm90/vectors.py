@@ -11,7 +11,7 @@ from cutlass import Int32, Int64, cute
 from ....arith import ceil_div
 from ....kernels import memory
 from ....kernels.convert import unpack
-from ....kernels.tiles import Coord, Fixed
+from ....kernels.tiles import Coord, Fixed, plus
 from ...families.sm90_plan import Sm90Kernel, group_tile
 from ...instructions import WGMMA_M
 from ...operands import Operand
@@ -69,7 +69,7 @@ class Vectors(Fixed):
     def __init__(
         self, kernel: Sm90Kernel, out: Output, place: Place, corner: Coord, row: Any
     ) -> None:
-        start = (place.row * kernel.tile.m + corner[0], place.column * kernel.tile.n + corner[1])
+        start = plus(place.corner(kernel), corner)
         pairs = zip(kernel.operands.epilogue_inputs, out.inputs, strict=True)
         self.vectors = {
             name: _Vector(kernel, operand, tensor, start, place.batch, row)
