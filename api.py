@@ -54,6 +54,8 @@ def profile(operation: str = "gemm", /, **flags: Any) -> pd.DataFrame:
         if not collected.cells:
             raise
         notice(f"Warning: {error}")
+    for line in session.follow_up_lines:
+        notice(line)
     return pd.DataFrame(collected.cells, columns=session.header)
 
 

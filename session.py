@@ -1,7 +1,10 @@
 """One sweep, as the command line and the Python API both run it: flag values in, rows out."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
 from .ops.errors import Refusal
 from .ops.hardware.targets import known_cards
@@ -19,6 +22,9 @@ from .reports.summary import Summary
 from .reports.transcripts import Transcripts
 from .reports.writers import Writer
 
+if TYPE_CHECKING:
+    from .reports.follow_ups import FollowUps
+
 
 class Session:
     """Making one reads and checks the flags, and raises Refusal. Notices go to stderr."""
@@ -32,6 +38,14 @@ class Session:
         self.summary = Summary()
         self._earlier_faults = 0
         self._passes = [self._forward_pass()] if self.options.model else []
+        self._follow_ups = (
+            self._make_follow_ups() if self.options.why or self.options.timeline else None
+        )
+
+    def _make_follow_ups(self) -> FollowUps:
+        from .reports.follow_ups import FollowUps
+
+        return FollowUps(self.options, self.space, notice)
 
     def _forward_pass(self) -> ForwardPass:
         if taken := next((x for x, _ in self.options.tags if x in LABELS), None):
@@ -41,7 +55,12 @@ class Session:
         return ForwardPass(list(dict.fromkeys(("m", *swept))), self.space.listed)
 
     def closing_lines(self) -> list[str]:
-        return [*self.summary.lines(), *(line for x in self._passes for line in x.lines())]
+        passes = (line for x in self._passes for line in x.lines())
+        return [*self.summary.lines(), *passes, *self.follow_up_lines]
+
+    @property
+    def follow_up_lines(self) -> list[str]:
+        return self._follow_ups.lines if self._follow_ups else []
 
     def _read_functions(self) -> Functions:
         """Only the options can name code to import. A cell of a file never gets here."""
@@ -54,7 +73,8 @@ class Session:
     @property
     def has_faults(self) -> bool:
         """Whether a kernel was wrong, crashed or hung, here or in the file that was resumed."""
-        return self.summary.has_faults or self._earlier_faults > 0
+        in_follow_up = bool(self._follow_ups and self._follow_ups.has_faults)
+        return self.summary.has_faults or self._earlier_faults > 0 or in_follow_up
 
     @property
     def missed_requirement(self) -> str | None:
@@ -99,6 +119,9 @@ class Session:
             )
             progress.mode = mode = running.placement.mode
             _tell_what_is_unused(settings, mode)
+            follow_ups = [self._follow_ups] if self._follow_ups else []
+            for each in follow_ups:
+                each.check(running)
             if self.options.resume and outputs.continued:
                 whole, runs = settings.tune or settings.best, bool(running.placement.devices)
                 finished = outputs.continued.finished(whole, runs)
@@ -107,6 +130,7 @@ class Session:
                 Transcripts(),
                 self.summary,
                 *self._passes,
+                *follow_ups,
                 *own_writers,
                 *(outputs.stdout() if to_stdout else []),
             ]
@@ -115,6 +139,8 @@ class Session:
             stack.callback(progress.close)
             results = running.results(space.make_request, space, finished)
             _write(stack.enter_context(closing(results)), writers)
+            for each in follow_ups:
+                each.run(running)
         if finished:
             self._earlier_faults = finished.faults
             faults = f", and {counted(finished.faults, 'row')} at fault" if finished.faults else ""

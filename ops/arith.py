@@ -23,3 +23,8 @@ def low_bit(a: int) -> int:
 
 def divisors(a: int) -> list[int]:
     return [d for d in range(1, a + 1) if a % d == 0]
+
+
+def blend(power: float, *times: Any) -> Any:
+    """A maximum, except that limits which are close to each other add up a little."""
+    return sum(time**power for time in times) ** (1 / power)

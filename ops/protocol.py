@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import torch
 
     from .buffers import Guarded
+    from .timeline import Track
 
 Cells = dict[str, object]  # CSV column -> value; a flag's column has the flag's name
 SEED = 2019  # of the data, unless another is given
@@ -103,6 +104,12 @@ class Case(Protocol):
 
         `resident` is how many of the kernel's clusters the GPU can run at once.
         """
+
+    def with_timeline(self) -> Case:
+        """The same case, with a build that records its warps' time. It may raise Refusal."""
+
+    def tracks(self, scratch: torch.Tensor) -> list[Track]:
+        """What such a build left in its scratch memory. Others leave nothing."""
 
 
 class Request(Protocol):

@@ -178,6 +178,10 @@ class Options:
     )
     plot: Path | None = _output(_path, "FILE", "Draw the sweep, as PNG or SVG.")
     emit: Path | None = _output(_path, "DIR", "Write each kernel's PTX and cubin, and a script.")
+    why: bool | None = _output(
+        _switch, "BOOL", "Say what bounds each kernel, and time a better one."
+    )
+    timeline: Path | None = _output(_path, "FILE", "Trace a Hopper kernel's warps, for Perfetto.")
     junit_output: Path | None = _output(_path, "FILE", "Write the rows as JUnit test cases.")
     sort_results_flops_per_sec: bool | None = _output(_switch, "BOOL", "The fastest row first.")
     sort_results_flops_per_byte: bool | None = _output(_switch, "BOOL")
@@ -280,6 +284,14 @@ class Options:
             (
                 "--emit needs built kernels, and --mode=enumerate builds none",
                 self.emit and self.mode == "enumerate",
+            ),
+            (
+                "--why and --timeline need built kernels, and --mode=enumerate builds none",
+                (self.why or self.timeline) and self.mode == "enumerate",
+            ),
+            (
+                "--timeline records a timed run; leave out --mode=trace and --profiling_enabled",
+                self.timeline and (self.mode == "trace" or self.profiling_enabled is False),
             ),
             (
                 "--resume needs the file to continue; add --output=FILE",

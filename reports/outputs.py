@@ -14,9 +14,10 @@ from .read.continued_file import ContinuedFile
 from .read.space import Space
 from .results_file import ResultsFile, between_rows
 from .rows import Row
+from .timeline import picture_of
 from .writers import Order, Sorted, StreamWriter, Writer, keep_apart
 
-_OUTPUTS = ("output", "plot", "junit_output")
+_OUTPUTS = ("output", "plot", "junit_output", "timeline")
 
 
 class _Stdout:
@@ -47,7 +48,8 @@ class Outputs:
                 if isinstance(given := getattr(options, name), Path)
             }
             | {f"--impl={x}": Path(x.module) for x in options.impl if Path(x.module).is_absolute()},
-            {name: given for name in _OUTPUTS if (given := getattr(options, name))},
+            {name: given for name in _OUTPUTS if (given := getattr(options, name))}
+            | ({"timeline's picture": picture_of(options.timeline)} if options.timeline else {}),
         )
         if options.append and not path:
             notice("--append changes nothing: there is no --output.")

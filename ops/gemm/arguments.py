@@ -52,6 +52,7 @@ class Workspace(NamedTuple):
     partials: I64
     packed_a: I64
     packed_b: I64
+    timeline: I64
 
 
 class GemmArguments(NamedTuple):

@@ -1,13 +1,16 @@
 """A problem with every choice made, and the arguments that its kernel is launched with."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any
 
+from ..errors import Refusal
 from ..hardware.accesses import Addressing, Matrix
 from ..hardware.nsight import is_serialised
 from ..protocol import Cells
+from ..timeline import TIMELINE_BYTES, Track, read_tracks
 from .arguments import (
     EVICT_FIRST,
     EVICT_NORMAL,
@@ -22,6 +25,7 @@ from .arguments import (
 from .config import GemmConfig
 from .families.catalog import FAMILIES, kernel_of
 from .families.family import Family
+from .families.rules import NEEDS_WGMMA
 from .kernel import GemmKernel, Operands
 from .problem import GemmProblem
 from .workspace import region_bytes
@@ -36,6 +40,7 @@ class GemmCase:
     config: GemmConfig
     operands: Operands | None = None  # Where the kernel assumes less alignment than there is.
     constant_b: bool = False  # The caller's word that no earlier launch still writes B.
+    traced: bool = False
 
     @property
     def family(self) -> Family[Any]:
@@ -43,7 +48,8 @@ class GemmCase:
 
     @cached_property
     def kernel(self) -> GemmKernel:
-        return kernel_of(self.config, self.operands or self.problem.operands)
+        kernel = kernel_of(self.config, self.operands or self.problem.operands)
+        return replace(kernel, traced=True) if self.traced else kernel
 
     @property
     def label(self) -> str:
@@ -87,6 +93,17 @@ class GemmCase:
     def scratch_bytes(self, resident: int) -> int:
         return sum(self._regions(resident))
 
+    def with_timeline(self) -> "GemmCase":
+        if not self.config.consumers:
+            raise Refusal(f"--timeline {NEEDS_WGMMA}, and this kernel is {self.config.schedule}")
+        return replace(self, traced=True)
+
+    def tracks(self, scratch: Any) -> list[Track]:
+        if not self.traced:
+            return []
+        consumers = [f"consumer {number + 1}" for number in range(self.config.consumers)]
+        return read_tracks(scratch[-TIMELINE_BYTES:], [*consumers, "producer"])
+
     def packed(self, name: str, address: int) -> TensorRef:
         """Refer to one of the problem's operands, stored without gaps at `address`."""
         tensor = self.problem.storage[name]
@@ -126,7 +143,7 @@ class GemmCase:
     ) -> GemmArguments:
         """`tensors` go by the problem's names. The counters may lie apart from the scratch."""
         c, sizes, overlap = self.config, self._regions(resident), self._overlap
-        partials = scratch + sizes.counters
+        starts = Workspace(*accumulate(sizes[:-1], initial=scratch))
         return GemmArguments(
             self.shape,
             tuple(tensors.get(self.kernel_name(name), TensorRef()) for name in OPERANDS),
@@ -139,12 +156,7 @@ class GemmCase:
                 resident=resident,
                 cooperative=not is_serialised(),
             ),
-            Workspace(
-                counters=scratch if counters is None else counters,
-                partials=partials,
-                packed_a=partials + sizes.partials,
-                packed_b=partials + sizes.partials + sizes.packed_a,
-            ),
+            starts if counters is None else starts._replace(counters=counters),
             overlap,
             EVICT_FIRST if self._streams_weights and not overlap.prefetched else EVICT_NORMAL,
         )

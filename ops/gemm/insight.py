@@ -8,16 +8,26 @@ from ..arith import ceil_div, round_up
 from ..hardware.targets import Card
 from ..insight import Changes, Grid, Insight, Topic
 from .case import GemmCase
+from .choose.alternatives import alternatives
 from .kernel import SplitK
 from .kernels import group_scheduler, tile_scheduler
 from .operands import MatrixFlag
 
 
 def insight(case: GemmCase, card: Card) -> Insight:
+    from .choose.diagnosis import diagnose  # It loads numpy.
+
     modes = "A is (m,k,batch), B is (n,k,batch)"
     if case.config.swap_ab:
         modes = "swapped: A is the problem's B, as (n,k,batch), and D is (n,m,batch)"
-    return Insight(_grid(case, card), partial(_remedies, case), {"modes": modes})
+    grid = _grid(case, card)
+    return Insight(
+        grid,
+        partial(_remedies, case),
+        {"modes": modes},
+        partial(diagnose, case, card, grid),
+        partial(alternatives, case, card),
+    )
 
 
 def _grid(case: GemmCase, card: Card) -> Grid:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -96,6 +96,7 @@ class GemmKernel(ABC):
     stages: int
     split: SplitK
     pdl: bool
+    traced: bool = field(default=False, kw_only=True)  # Whether it records a timeline.
 
     argument_type = GemmArguments
     folder: ClassVar[str]  # Under `kernels/`. Its `gemm.py` has the launch function.
@@ -204,6 +205,7 @@ class GemmKernel(ABC):
             "fastaccum" if o.fast_accum else "",
             f"{self.split}k{self.cluster.k if self.cluster.k > 1 else ''}" if self.split else "",
             "pdl" if self.pdl else "",
+            "traced" if self.traced else "",
         ]
         return "_".join(filter(None, parts))
 

@@ -1,8 +1,9 @@
-"""What GEMM kernels keep in scratch memory: counters, partial sums and repacked inputs."""
+"""GEMM kernels' scratch memory: counters, partial sums, repacked inputs, a timeline."""
 
 from typing import Any
 
 from ..arith import ceil_div, round_up
+from ..timeline import TIMELINE_BYTES
 from .arguments import ProblemShape, Workspace
 from .kernel import GemmKernel, SplitK
 
@@ -42,4 +43,5 @@ def region_bytes(kernel: GemmKernel, shape: ProblemShape, slices: int, resident:
         size = operand.dtype.size
         packed = packed_pitch(extents[operand.inner], size) * extents[1 - operand.inner] * size
         sizes.append(packed * kernel.batches(shape, "ab"[side]) if kernel.repacks(operand) else 0)
+    sizes.append(TIMELINE_BYTES if kernel.traced else 0)
     return Workspace(*(round_up(size, _REGION_ALIGN) for size in sizes))

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+from ..errors import Refusal
 from ..hardware.accesses import Addressing, Coord, Matrix
 from ..protocol import Cells
 from . import skew
@@ -72,6 +73,14 @@ class TransposeCase:
 
     def scratch_bytes(self, resident: int) -> int:
         return 0
+
+    def with_timeline(self) -> NoReturn:
+        raise Refusal(
+            "--timeline follows the warp roles of a Hopper GEMM, and a transpose has none"
+        )
+
+    def tracks(self, scratch: Any) -> list[Any]:
+        return []
 
     def arguments(self, source: int, target: int) -> TransposeArguments:
         m, n = self.problem.m, self.problem.n

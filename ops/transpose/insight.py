@@ -1,10 +1,12 @@
 """A transpose's grid of tiles, and the flags that might mend what `explain` finds."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ..hardware.targets import Card
 from ..insight import Changes, Grid, Insight, Topic
 from .case import TransposeCase
+from .diagnosis import alternatives, diagnose
 
 _BETTER_VARIANTS = {
     "conflicts": ("swizzled", "padded"),
@@ -33,4 +35,6 @@ def insight(case: TransposeCase, card: Card) -> Insight:
         remarks["prefetch"] = "each block also has L2 fetch as much input for later blocks"
     if config.variant == "realigned":
         remarks["skew"] = "each row of s1 begins further on, by an offset that its address gives"
-    return Insight(grid, remedies, remarks)
+    return Insight(
+        grid, remedies, remarks, partial(diagnose, case, card), partial(alternatives, case, card)
+    )

@@ -199,7 +199,8 @@ class Bench:
         outcomes = []
         for contender, timer, taken, remark in zip(contenders, timers, times, remarks, strict=True):
             last = Attempt(timer.replay, contender.check, self.copies - 1)
-            outcome = self._outcome(partial(self._judge, contender, last))
+            tracks = contender.tracks() if final else []  # Of the last launch that was timed.
+            outcome = replace(self._outcome(partial(self._judge, contender, last)), tracks=tracks)
             if outcome.disposition == "incorrect":
                 outcome = replace(outcome, reason=f"after the timed replays, {outcome.reason}")
             else:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...ops.protocol import Baseline, Case, Check, Trial, Verdict, Workload
+from ...ops.timeline import Track
 from ..impl import loading
 from ..impl.cases import UserCase
 
@@ -42,6 +43,10 @@ class Contender(ABC):
     def check(self, copy: int) -> Verdict:
         return self.workload.check(None, copy)
 
+    def tracks(self) -> list[Track]:
+        """The timeline of the last launch, if it records one."""
+        return []
+
     def timed_attempt(self) -> Attempt:
         return Attempt(partial(self, 0), self.check)
 
@@ -67,6 +72,9 @@ class OwnKernel(Contender):
 
     def check(self, copy: int) -> Verdict:
         return self.workload.check(self.case, copy)
+
+    def tracks(self) -> list[Track]:
+        return self.case.tracks(self._scratch)
 
     def _attempt(self, trial: Trial) -> Attempt:
         return Attempt(self.bind(trial.arguments), lambda copy: trial.check())

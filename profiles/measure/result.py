@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from ...ops.protocol import Cells, Problem, Verdict
 from ..impl.cases import AnyCase
 
 if TYPE_CHECKING:
+    from ...ops.timeline import Track
     from ..device import Device
     from .timing import Time
 
@@ -32,6 +34,7 @@ class Outcome:
     transcript: str = ""  # what a user's function printed, and its traceback
     device: Device | None = None
     too_large: bool = False
+    tracks: Sequence[Track] = ()  # of a build that records a timeline
 
     @property
     def warning(self) -> str:

@@ -12,6 +12,7 @@ from ...ops.protocol import Case, Kernel
 from ..build.builder import Build, Builder, Compilers, LocalCompilers
 from ..build.cache import Cache
 from ..build.toolchain import installed
+from ..device import Device
 from ..impl.cases import AnyCase, UserCase, author
 from ..impl.functions import Functions
 from ..measure.result import FAULTS, Outcome, Result
@@ -41,7 +42,7 @@ class Sweep:
         self._operation, self._settings, self._observer = operation, settings, observer
         self._row_flags = settings.row_flags()
         self._conflicts: dict[Kernel, int] = {}
-        self._too_large = ""
+        self._too_large, self._opened = "", list[Station]()
 
     def __enter__(self) -> Self:
         s, notice = self._settings, self._observer.notice
@@ -79,7 +80,7 @@ class Sweep:
         context = (self._settings, self.placement, self.builder, self._observer)
         planner = Planner(make_request, *context, is_done, self._functions)
         problems = planner.problems(points)
-        stations = self._stations()
+        stations = self._opened = self._stations()
         if len(stations) > 1:
             jobs = ((number, list(plans)) for number, plans in problems)
             yield from share_out(jobs, stations, lambda at, job: self._problem_rows(at, *job))
@@ -91,6 +92,13 @@ class Sweep:
             self._cache.make_portable()
         if self._too_large:
             raise TooLarge(self._too_large)
+
+    def again(self, cases: list[Case], device: Device | None) -> list[Outcome]:
+        """Run further cases of one problem, once the results are all out, on a row's own GPU."""
+        station = next((x for x in self._opened if x.device == device), None)
+        # Tuning would give only the fastest of them a final time.
+        fields = [[case] for case in cases] if self._settings.tune else [cases]
+        return [x for field in fields for x in self._outcomes(station, field, []).values()]
 
     def _stations(self) -> list[Station]:
         stations: list[Station] = []

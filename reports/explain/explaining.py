@@ -18,6 +18,7 @@ from ..rows import flag_words, with_nearest_command
 from .facts import Facts
 from .findings import findings
 from .outline import Explanation
+from .why import why
 
 MAX_POINTS = 16
 
@@ -50,7 +51,8 @@ def explain(arguments: Arguments, notice: Notice) -> list[Explanation]:
                 raise BuildFailed(f"{case.kernel.name}: {failure}")
             facts = Facts(case, builder.artifact(case.kernel).record, placement.cards[0])
             found = findings(facts, partial(_rebuilt, space, builder, facts, point))
-            explanations.append(Explanation(operation.name, facts, found))
+            reason = why(facts, point.flags, partial(space.case_for, facts.card), builder)
+            explanations.append(Explanation(operation.name, facts, reason, found))
     return explanations
 
 

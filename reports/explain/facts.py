@@ -13,7 +13,7 @@ from ...ops.hardware import accesses
 from ...ops.hardware.accesses import Cost, Note, leaves
 from ...ops.hardware.occupancy import Occupancy, occupancy
 from ...ops.hardware.targets import Card
-from ...ops.insight import Insight
+from ...ops.insight import Built, Diagnosis, Insight
 from ...ops.protocol import Case
 
 _MAX_VISITED = 2**18
@@ -59,6 +59,10 @@ class Facts:
     @cached_property
     def insight(self) -> Insight:
         return OPERATIONS[self.case.problem.operation].insight(self.case, self.card)
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return self.insight.diagnose(Built(self.record["spill_bytes"], self.accesses, self.costs))
 
     @cached_property
     def occupancy(self) -> Occupancy:

@@ -7,6 +7,7 @@ from ...ops.columns import text
 from ..rows import command
 from .facts import Facts
 from .findings import Finding
+from .why import Why
 
 _ORDER_SHOWN = (8, 8)
 _JSON_ORDER = (64, 64)
@@ -15,6 +16,7 @@ _JSON_ORDER = (64, 64)
 class Explanation(NamedTuple):
     operation: str
     facts: Facts
+    why: Why
     findings: Sequence[Finding]
 
     @property
@@ -39,6 +41,7 @@ class Explanation(NamedTuple):
             "command": command(self.operation, self.flags),
             "flags": self.flags,
             "card": facts.card.name,
+            "why": self.why.as_json(),
             "layouts": {"global": facts.tensors(), "shared": facts.shared(), "mma": facts.mma()},
             "accesses": facts.access_facts(),
             "conflicts": max(cost.conflicts or 1 for cost in facts.costs.values()),

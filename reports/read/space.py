@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...ops.columns import text
 from ...ops.errors import Refusal
 from ...ops.flags import MAX_POINTS, BadValue, Given, lookup
 from ...ops.hardware.targets import Card
@@ -90,6 +91,12 @@ class Space:
             raise point.refusal
         return next(self.make_request(point.flags).ranked(card))
 
+    def case_for(self, card: Card, flags: Flags) -> Case:
+        """The same for some flags, which may also be in the form of a case's."""
+        texts = {name: [text(x)] for name, x in flags.items()}
+        (point,) = self._operation.points(self._operation.axes(texts))
+        return next(self.make_request(point).ranked(card))
+
     def __iter__(self) -> Iterator[Point]:
         for axes, labels in self._entries:
             for flags in self._operation.points(axes):
@@ -154,9 +161,9 @@ def _model_rows(
 ) -> Sequence[Mapping[str, str]]:
     if not operation.model_rows:
         raise Refusal(f"--model lists GEMMs, so it is not for `tileprof {operation.name}`")
-    text = read_text(path)
+    written = read_text(path)
     try:
-        fields = json.loads(text)
+        fields = json.loads(written)
     except (ValueError, RecursionError) as error:
         raise Refusal(f"--model: {path} is not JSON: {error}") from None
     try:

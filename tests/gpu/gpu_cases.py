@@ -10,6 +10,7 @@ from support import (
     accepted,
     cases,
     draw_block,
+    draw_grouped,
     draw_multistage,
     draw_transpose,
     draw_wgmma,
@@ -35,6 +36,7 @@ DRAWN = (
     + accepted(with_fusions(draw_wgmma), 130, 2)
     + accepted(with_fusions(draw_multistage), 30, 2)
     + accepted(with_fusions(draw_block), 16, 2)
+    + accepted(draw_grouped, 70, 3)
     + accepted(draw_transpose, 80, 1)
 )
 
@@ -94,6 +96,23 @@ GIVEN_FLAGS = [
     ),
 ]
 
+GROUPED = [
+    "gemm m=700 n=256 k=512 A=bf16 num_groups=1,2,31,32,33,128,512,1024",
+    "gemm n=264 k=200 A=bf16 group_sizes=0+0+3000+0,1+1+1+1+1,0+1,127+1+129+0+256",
+    "gemm m=512 num_groups=512 group_sizes=even n=64 k=64 bias=n",
+    "gemm m=3000 num_groups=9 n=512 k=384 scales=row,block bias=n d_transform=identity,swiglu",
+    f"gemm m=3000 num_groups=9 n=264 k=200 D=f16:row,f16:column beta=0,1 {COOPERATIVE}",
+    "gemm m=200 num_groups=80 n=4096 k=7168 A=bf16",  # More than 2^31 elements in B.
+]
+ROUTED = [
+    f"gemm m=600 num_groups=40 n=256 k=256 A=bf16 use_pdl=1 {flags}"
+    for flags in (COOPERATIVE, f"schedule=pingpong {TILE}", "swap_ab=1 cta_m=24 cta_n=64")
+]
+TRACED = [
+    f"gemm m=2048 n=4096 k=1024 {flags}"
+    for flags in (COOPERATIVE, f"schedule=pingpong {TILE}", f"split_k_slices=2 {COOPERATIVE}")
+]
+
 # What other targets choose, run here.
 OTHER_TARGETS = [
     (line, known_cards(target)[0])
@@ -126,6 +145,8 @@ SANITIZED = [
     f"gemm m=264 n=392 k=520 cluster_k=3 use_pdl=1 bias=n {COOPERATIVE}",
     f"gemm m=264 n=392 k=200 beta=1 use_pdl=1 schedule=pingpong {TILE}",
     "gemm m=70 n=400 k=400 scales=block bias=n d_transform=swiglu swap_ab=0,1 cta_m=64 cta_n=64",
+    f"gemm group_sizes=0+130+1+0+70 n=136 k=200 bias=n beta=0,1 {COOPERATIVE}",
+    "gemm m=90 num_groups=70 n=144 k=256 scales=row,block swap_ab=0,1 cta_m=64 cta_n=64",
     "gemm m=100 n=72 k=200 inst_m=16 cta_m=64 cta_n=64 warps_k=2 split_k_slices=1,2",
     "gemm m=101 n=71 k=201 A=f32,s8:column beta=1 cta_m=64 cta_n=64",
     "transpose m=101,256 n=272 dtype=u8,f32 cta_m=64 cta_n=64 threads=128",
@@ -178,6 +199,9 @@ def all_kernels():
         *DRAWN,
         *ANY_PROBLEM,
         *GIVEN_FLAGS,
+        *GROUPED,
+        *ROUTED,
+        *TRACED,
         *HARD_TO_CHECK,
         *REPEATABLE,
         *SANITIZED,
@@ -188,7 +212,8 @@ def all_kernels():
     ]
     pairs = [*((line, card) for line in lines for card in HOPPER), *OTHER_TARGETS]
     kernels = dict.fromkeys(case.kernel for line, card in pairs for case in cases(line, card))
-    return [*kernels, *USERS_KERNELS]
+    traced = (case.with_timeline().kernel for line in TRACED for case in cases(line))
+    return [*kernels, *traced, *USERS_KERNELS]
 
 
 def main():

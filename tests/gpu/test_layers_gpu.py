@@ -1,7 +1,12 @@
 """Callables as a model's layers, on a Hopper GPU: overlapped in chains, at any m, and fused."""
 
+import copy
+import json
+from collections import Counter
+
 import pytest
 import torch
+from decoder import DecoderBlock
 
 import gpu_cases
 import tileprof as api
@@ -110,3 +115,73 @@ def test_scales_are_taken_as_scaled_mm_takes_them(made):
     ours = loaded(made)(a, b.T, bias=bias, scale_a=scale_a, scale_b=scale_b)
     theirs = torch._scaled_mm(a, b.T, scale_a, scale_b, out_dtype=torch.bfloat16)
     torch.testing.assert_close(ours, theirs + bias, rtol=2**-7, atol=0)
+
+
+@pytest.mark.parametrize("line", gpu_cases.ROUTED)
+def test_one_graph_serves_any_routing_and_bad_offsets_touch_nothing_else(line):
+    gemm, x, weights = loaded(case(line)), whole(600, 256), whole(40, 256, 256)
+    offsets, padded = torch.zeros(40, dtype=torch.int32, device="cuda"), whole(1800, 256)
+
+    def work():
+        gemm(x, weights.mT, offsets=offsets + 0, out=padded.fill_(torch.nan)[600:1200])
+        return padded
+
+    generator = torch.Generator().manual_seed(0)
+    good = [torch.randint(0, top, (40,), generator=generator).sort()[0] for top in (1, 9, 601, 601)]
+    bad = [torch.randint(-top, top, (40,), generator=generator) for top in (50, 900, 2**31)]
+    results = replayed(work, offsets, [each.cuda() for each in (*good, *bad)])
+    for result in results:
+        assert result[:600].isnan().all() & result[1200:].isnan().all()
+    for ends, result in zip(good, results, strict=False):
+        group = torch.bucketize(torch.arange(ends[-1]), ends, right=True).cuda()
+        expected = (x[: len(group), None].float() @ weights[group].float().mT)[:, 0]
+        assert result[600:][: len(group)].equal(expected.bfloat16())
+        assert result[600 + len(group) :].isnan().all()
+
+
+def test_a_patched_block_matches_forward_and_backward():
+    torch.manual_seed(0)
+    plain = DecoderBlock(hidden=512, inner=1024).to("cuda", torch.bfloat16)
+    block, x = copy.deepcopy(plain), uniform(2, 50, 512)
+    assert all(layer.patched for layer in api.patch(block, m=100).layers)
+    outputs = [model(x) for model in (block, plain)]
+    torch.testing.assert_close(*outputs, rtol=2**-7, atol=2**-6)
+    for y in outputs:
+        y.backward(x)
+    for ours, theirs in zip(block.parameters(), plain.parameters(), strict=True):
+        assert (ours.grad - theirs.grad).norm() < 2**-6 * theirs.grad.norm()
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_the_ops_run_under_inductor_and_autocast(mode):
+    split, weight, bias = loaded(case(gpu_cases.SKINNY)), whole(512, 4096), whole(512)
+
+    def layers(x):
+        with torch.autocast("cuda", torch.bfloat16):
+            return api.linear(x, weight, bias.float(), "relu") + split(x, weight.T)
+
+    compiled = torch.compile(layers, fullgraph=True, dynamic=True, mode=mode)
+    for m in (40, 40, 40, 50):
+        x = whole(2, m, 4096).float()
+        sums = x @ weight.float().T
+        assert compiled(x).equal((sums + bias).relu().bfloat16() + sums.bfloat16())
+    leaves = (x.bfloat16().requires_grad_(), weight, bias, "relu")
+    assert set(torch.library.opcheck(torch.ops.tileprof.linear.default, leaves).values()) == {
+        "SUCCESS"
+    }
+
+
+@pytest.mark.parametrize("line", gpu_cases.TRACED)
+def test_a_timeline_has_a_span_for_every_tile(tileprof, tmp_path, line):
+    path = tmp_path / "trace.json"
+    done = tileprof(line.replace(" ", " --"), f"--timeline={path}", "--profiling_iterations=5")
+    assert (done.code, "Tracing costs" in done.out, path.with_suffix(".png").exists()) == (
+        0,
+        True,
+        True,
+    )
+    names = Counter(event["name"] for event in json.loads(path.read_text())["traceEvents"])
+    made = case(line)
+    assert names["loading"] == 16 * 32 * made.config.split_k_slices
+    assert names["multiplying"] == names["loading"] * made.kernel.team
+    assert bool(names["waiting for other slices"]) == bool(made.kernel.split)

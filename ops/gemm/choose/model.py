@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...arith import blend
 from ...hardware.targets import Card
 from ..families.catalog import TILED
 from ..families.cost import CYCLES_PER_MICROSECOND, WGMMA_BYTE_PRODUCTS, Traits
@@ -61,11 +62,6 @@ class Sizes(NamedTuple):
         return cls(p.m, p.n, p.k, p.batch, overlaps)
 
 
-def _blend(power: float, *times: Any) -> Any:
-    """A maximum, except that limits which are close to each other add up a little."""
-    return sum(time**power for time in times) ** (1 / power)
-
-
 def _clusters(card: Card, size: Any) -> Any:
     """Clusters of more than two blocks leave some SMs of each group over."""
     return np.floor(card.sms * np.where(size > 2, 0.91, 1) / size)
@@ -94,14 +90,14 @@ class Model:
         steps = np.minimum(np.ceil(load), load + _CUT_WAVES) * grid.k_tiles
         limits = (steps * self._least_step, grid.l2_bytes * c.l2_byte, grid.least_memory * c.memory)
         activation = t.activation * grid.m * grid.n / self.card.sms * (1 - t.pingpong)
-        return _blend(c.blend, *limits) + activation
+        return blend(c.blend, *limits) + activation
 
     @cached_property
     def _least_step(self) -> Any:
         t, c = self.traits, fitted().constants
         issue = t.wgmma * c.step + t.instructions * c.instruction
         received = (t.rows + t.columns) * t.depth * t.input_bytes * c.received_byte
-        return _blend(
+        return blend(
             c.step_blend, t.mma, t.shared * c.shared, t.tma_lines * c.tma_line, issue, received
         )
 
@@ -208,7 +204,7 @@ class Launch:
         self.together = np.minimum(t.resident, self.waves)
 
         self.step_limits = self._step_limits()
-        self.step = t.stall / self.together + _blend(c.step_blend, *self.step_limits)
+        self.step = t.stall / self.together + blend(c.step_blend, *self.step_limits)
         self.epilogue, self.last_epilogue = self._epilogues()
         self.own = self.steps * self.step + (self.waves - t.wgmma) * self.epilogue / self.together
         self.edges = t.wgmma * self._edges()
@@ -216,8 +212,9 @@ class Launch:
         self.l2 = grid.l2_bytes * c.l2_byte * (1 + c.scattered * self.overlaps * ~self.clustered)
         self.memory = grid.least_memory + grid.reread_bytes * grid.cycles_per_byte
         self.adding = self.cut * self._adding_up()
-        self.cycles = _blend(c.blend, self.own, self.l2, self.memory * c.memory)
-        self.cycles += self._starting() + t.wgmma * self.last_epilogue + self.adding
+        self.cycles = blend(c.blend, self.own, self.l2, self.memory * c.memory)
+        self.starting, self.repacking = self._starting()
+        self.cycles += self.starting + self.repacking + t.wgmma * self.last_epilogue + self.adding
 
     def _step_limits(self) -> tuple[Any, ...]:
         grid, t, c = self.grid, self.t, self.c
@@ -244,7 +241,7 @@ class Launch:
         ):
             outside = np.minimum(side, count * cluster * side - extent) * (1 - is_ragged)
             step = lines * (outside * c.outside_line + (t.rows + t.columns - outside) * c.edge_line)
-            slower = (outside > 0) * (_blend(c.step_blend, step, self.step) - self.step)
+            slower = (outside > 0) * (blend(c.step_blend, step, self.step) - self.step)
             lost.append(slower * self.steps / self.waves * np.maximum(1, self.waves / count))
         return np.maximum(*lost)
 
@@ -261,16 +258,17 @@ class Launch:
         hopper = np.where(t.pingpong, left_over, exposed) + self.in_cluster * c.cluster_wave
         return np.where(t.wgmma, hopper, 2500 + work + (stored + sums * t.c_bytes) / 15), last
 
-    def _starting(self) -> Any:
+    def _starting(self) -> tuple[Any, Any]:
+        """Return the cycles of the launch and the first loads, and those of any repacking."""
         grid, t, c = self.grid, self.t, self.c
         cycles = (
             c.start + c.consumer * t.consumers + c.fill * self.step + c.cluster * self.clustered
         )
         cycles -= self.overlaps * (c.overlapped + c.overlapped_cluster * self.clustered)
         repacked = (t.a_repacked * grid.m + t.b_repacked * grid.n) * grid.p.k * grid.p.batch
-        return (
-            cycles + (repacked > 0) * c.start + 2 * repacked * t.input_bytes * grid.cycles_per_byte
-        )
+        return cycles, (
+            repacked > 0
+        ) * c.start + 2 * repacked * t.input_bytes * grid.cycles_per_byte
 
     def _adding_up(self) -> Any:
         t, c, slices = self.t, self.c, self.slices
@@ -304,17 +302,16 @@ class Launch:
             idle |= (t.wgmma > 0) & (side <= _SHORT_SIDE) & (extent <= side - 8)
         return idle
 
-    def settled(self, cycles: Any, energies: Energies) -> Any:
+    def settled(self, cycles: Any, energies: Energies, memory: Any = None) -> Any:
         """Return the cycles once the clock has fallen to the power limit, if it does."""
         grid, t, e, sms = self.grid, self.t, energies, self.grid.model.card.sms
+        memory = self.memory if memory is None else memory
         busy = grid.m * grid.n * grid.p.batch * grid.p.k * t.input_bytes / WGMMA_BYTE_PRODUCTS / sms
         issued = grid.tiles * grid.model.cluster * grid.k_tiles * t.mma / sms
         busy = issued if grid.p.groups else busy  # A group's padding is not zeros.
         energy = busy * (e.mma + e.shared * t.shared / t.mma) + (issued - busy) * e.padding
         energy *= np.where(t.input_bytes == 1, e.narrow, 1)
-        energy += (
-            e.l2_byte * grid.l2_bytes + e.memory_byte * self.memory / grid.cycles_per_byte / sms
-        )
+        energy += e.l2_byte * grid.l2_bytes + e.memory_byte * memory / grid.cycles_per_byte / sms
         return cycles * np.maximum(1, t.wgmma * (e.idle + energy / cycles)) ** e.power_law
 
     def features(self, among: Any) -> Any:

@@ -53,6 +53,9 @@ class GemmRequest:
         pins = dict(self.given)
         return self._ranked(card, any_size="cta_m" in pins and "cta_n" in pins)
 
+    def best_for_its_size(self, card: Card) -> GemmCase:
+        return next(self._ranked(card, any_size=False))
+
     def candidates(self, card: Card, budget: int) -> list[GemmCase]:
         """The model's best, with few of each tile so that its mistakes cannot fill the list.
 

@@ -10,7 +10,7 @@ from ...hardware.targets import Target
 from ...search import Objection, Pins, Stage
 from ..config import GemmConfig
 from ..instructions import WGMMA_M, Shape
-from ..kernel import Operands, SplitK, joined, register_limit
+from ..kernel import GemmKernel, Operands, SplitK, joined, register_limit
 from . import multistage_plan
 from .cost import SHARED_BYTES_PER_CYCLE, Traits
 from .family import TiledFamily, common_fields, options, tiled_label
@@ -130,11 +130,7 @@ class MultistageFamily(TiledFamily[MultistageKernel]):
     def traits(self, kernel: MultistageKernel, target: Target) -> Traits:
         (rows, columns, depth), dtype = kernel.tile, kernel.operands.a.dtype
         threads, size = multistage_plan.threads(kernel), dtype.size
-        tensor, fma, double = _RATES.get(target.cc, _CONSUMER_RATES)
-        if kernel.is_simt:
-            rate = max(2, double / 2) if dtype == F64 else fma
-        else:
-            rate = double if dtype == F64 else tensor * (0.7 if dtype in FP8 else 2 / size)
+        rate = instruction_rate(kernel, target)
         copies = reads = waits = 0.0
         for side in (0, 1):
             stage, elements = multistage_plan.stage(kernel, side), kernel.tile[side] * depth
@@ -162,6 +158,14 @@ class MultistageFamily(TiledFamily[MultistageKernel]):
             stall=60 + waits * _MEMORY_LATENCY,
             resident=resident,
         )
+
+
+def instruction_rate(kernel: GemmKernel, target: Target) -> float:
+    """Return an SM's multiply-adds in a cycle, by mma.sync or FMA."""
+    dtype, (tensor, fma, double) = kernel.operands.a.dtype, _RATES.get(target.cc, _CONSUMER_RATES)
+    if kernel.is_simt:
+        return max(2, double / 2) if dtype == F64 else fma
+    return double if dtype == F64 else tensor * (0.7 if dtype in FP8 else 2 / dtype.size)
 
 
 def _warp_grids(

@@ -30,6 +30,7 @@ from cutlass.cute.nvgpu import cpasync
 from ....hardware.swizzle import SWIZZLE_ALIGN
 from ....kernels import memory, record
 from ....kernels.tiles import Fixed
+from ....timeline import Phase
 from ...arguments import GemmArguments, Overlap
 from ...families import sm90_plan
 from ...families.sm90_plan import Sm90Kernel
@@ -43,6 +44,7 @@ from .block_scales import ScaleTensors, scale_tensors
 from .load_c import CStages, make_c_loads
 from .mainloop import Mainloop, drain, multiply
 from .pipeline import Loader, Position, Ring, make_load, ring_offsets
+from .probe import Probe
 from .repack import readable_inputs
 from .store import Deferred, TileStore, Waiting, make_stores, staging_bytes
 from .subtiles import WARPGROUP
@@ -78,7 +80,16 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
     )
     record.launch(
         _gemm,
-        (kernel, work, _routing(kernel, args), tma, out, args.overlap, args.weights_policy),
+        (
+            kernel,
+            work,
+            _routing(kernel, args),
+            tma,
+            out,
+            args.overlap,
+            args.weights_policy,
+            _timeline(kernel, args),
+        ),
         kernel.name,
         blocks=work.workers * kernel.cluster_size,
         threads=sm90_plan.threads(kernel),
@@ -95,6 +106,10 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
 
 def _routing(kernel: Sm90Kernel, args: GemmArguments) -> group_scheduler.Routing | None:
     return group_scheduler.plan(kernel, args, INTEGERS) if kernel.is_grouped else None
+
+
+def _timeline(kernel: Sm90Kernel, args: GemmArguments) -> Any:
+    return args.workspace.timeline if kernel.traced else None
 
 
 def _shared_bytes(kernel: Sm90Kernel) -> int:
@@ -114,9 +129,10 @@ def _gemm(
     out: Output,
     overlap: Overlap,
     weights_policy: Any,
+    timeline: Any,
 ) -> None:
     warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
-    block, producer = _Block(kernel, work, tma), 4 * kernel.consumers
+    block, producer = _Block(kernel, work, tma, Probe(timeline)), 4 * kernel.consumers
     of_producer, of_consumer = sm90_plan.register_split(kernel.consumers, kernel.operands)
 
     # Three warps set up at once: in a 6 us kernel, this is a tenth of the time.
@@ -155,8 +171,8 @@ class _Block(Fixed):
 
     groups: group_scheduler.Groups | None = None
 
-    def __init__(self, kernel: Sm90Kernel, work: Work, tma: Descriptors) -> None:
-        self.kernel, self.work = kernel, work
+    def __init__(self, kernel: Sm90Kernel, work: Work, tma: Descriptors, probe: Probe) -> None:
+        self.kernel, self.work, self.probe = kernel, work, probe
         number, peers = (
             cutlass.Uint32(cute.arch.block_idx()[0]),
             kernel.cluster.m * kernel.cluster.n,
@@ -165,12 +181,12 @@ class _Block(Fixed):
         self.rank, self.layer = Int32(number % peers), Int32(number // peers % kernel.cluster.k)
         # The shuffle keeps the address in a register; else it is derived anew in every k-tile.
         self.base = cute.arch.make_warp_uniform(memory.shared_base(SWIZZLE_ALIGN))
-        self.ring = Ring(kernel, self.base, self.layer * peers, tma.scales)
+        self.ring = Ring(kernel, self.base, self.layer * peers, tma.scales, probe)
         plan = sm90_plan.c_pipeline(kernel)
         self.c: Any = CStages(plan, self.ring, tma.c) if plan else None
 
     def with_groups(self, routing: group_scheduler.Routing) -> "_Block":
-        cute.arch.griddepcontrol_wait()  # The launch before may write the offsets.
+        self.await_launch_before()  # It may write the offsets.
         block = copy(self)
         block.groups = group_scheduler.Groups(self.kernel, routing, DEVICE_WARP)
         block.work = self.work._replace(tiles=block.groups.tiles)
@@ -198,11 +214,16 @@ class _Block(Fixed):
 
     def await_barriers(self) -> None:
         """Wait until the ring's barriers exist, here and in the peers. Every warp does so once."""
-        if self.ring.peers > 1:
-            cute.arch.cluster_wait()
-        else:
-            threads = sm90_plan.threads(self.kernel)
-            cute.arch.barrier(barrier_id=NamedBarrier.START, number_of_threads=threads)
+        with self.probe.span(Phase.STARTING):
+            if self.ring.peers > 1:
+                cute.arch.cluster_wait()
+            else:
+                threads = sm90_plan.threads(self.kernel)
+                cute.arch.barrier(barrier_id=NamedBarrier.START, number_of_threads=threads)
+
+    def await_launch_before(self) -> None:
+        with self.probe.span(Phase.STARTING):
+            cute.arch.griddepcontrol_wait()
 
 
 class _Producer(Fixed):
@@ -218,19 +239,8 @@ class _Producer(Fixed):
             if count == 0:
                 block.await_barriers()
         for index in cutlass.range(count, unroll=1):
-            unit = block.unit(index)
-            where, loaded = block.place(unit), Int32(0)
-            if index == 0:
-                loaded = self._start(unit, where, overlap)
-                at = self.ring.skip(at, loaded)
-            # Every second unit runs k backwards, and so begins with what the last one left in L2.
-            first, step = unit.k_first + (index & 1) * (unit.k_count - 1), 1 - 2 * (index & 1)
-            for k_tile in cutlass.range(loaded, unit.k_count, unroll=1):
-                self.loader.fill(at, where, first + step * k_tile)
-                at = self.ring.next(at)
-            if cutlass.const_expr(block.c is not None):  # noqa: SIM102
-                if unit.parts == 1:
-                    at = block.c.fill(at, where)
+            with block.probe.span(Phase.LOADING):
+                at = self._load(index, at, overlap)
         # Any earlier, and the next launch takes the idle SMs out of turn, at up to 14% (H100).
         cute.arch.griddepcontrol_launch_dependents()
         if cutlass.const_expr(self.ring.scales is not None):
@@ -240,6 +250,24 @@ class _Producer(Fixed):
             for _ in cutlass.range(block.kernel.stages, unroll=1):
                 self.ring.await_empty(at)
                 at = self.ring.next(at)
+        block.probe.finish()
+
+    @cute.jit
+    def _load(self, index: Any, at: Position, overlap: Overlap) -> Position:
+        block, unit = self.block, self.block.unit(index)
+        where, loaded = block.place(unit), Int32(0)
+        if index == 0:
+            loaded = self._start(unit, where, overlap)
+            at = self.ring.skip(at, loaded)
+        # Every second unit runs k backwards, and so begins with what the last one left in L2.
+        first, step = unit.k_first + (index & 1) * (unit.k_count - 1), 1 - 2 * (index & 1)
+        for k_tile in cutlass.range(loaded, unit.k_count, unroll=1):
+            self.loader.fill(at, where, first + step * k_tile)
+            at = self.ring.next(at)
+        if cutlass.const_expr(block.c is not None):  # noqa: SIM102
+            if unit.parts == 1:
+                at = block.c.fill(at, where)
+        return at
 
     @cute.jit
     def _start(self, unit: Unit, where: Place, overlap: Overlap) -> Any:
@@ -253,7 +281,7 @@ class _Producer(Fixed):
         for i in cutlass.range(preloaded, unroll=1):
             self.ring.acquire(Position(i, Int32(0)), loader.bytes)
             loader.issue(weights, i, where, unit.k_first + i)
-        cute.arch.griddepcontrol_wait()
+        self.block.await_launch_before()
         for i in cutlass.range(preloaded, unroll=1):
             loader.issue(1 - weights, i, where, unit.k_first + i)
             loader.issue_scales(i, where, unit.k_first + i)
@@ -264,7 +292,7 @@ class _Consumer(Fixed):
     """One warpgroup. Its team is the warpgroups that share a tile with it."""
 
     def __init__(self, block: _Block, out: Output, tma: Descriptors, warp: Any) -> None:
-        self.block, self.kernel, self.out = block, block.kernel, out
+        self.block, self.kernel, self.out, self.span = block, block.kernel, out, block.probe.span
         self.group = group = warp >> 2 if self.kernel.consumers > 1 else 0
         self.mainloop = Mainloop(
             self.kernel, block.ring, sm90_plan.share_corner(self.kernel, group)
@@ -280,7 +308,7 @@ class _Consumer(Fixed):
     def run(self) -> None:
         count, at = self.block.unit_count(), Position(Int32(0), Int32(0))
         waiting = self.store.nothing_waiting(self.defers)
-        cute.arch.griddepcontrol_wait()
+        self.block.await_launch_before()
         for index in cutlass.range(count, unroll=1):
             unit = self.block.unit(index)
             if cutlass.const_expr(not self.kernel.pingpong):  # noqa: SIM114
@@ -291,7 +319,9 @@ class _Consumer(Fixed):
                 at = self.block.ring.skip(at, self.block.stages_of(unit))
         if cutlass.const_expr(self.kernel.waits):
             self._add_up(count)
-        self.store.await_reads(0)
+        with self.span(Phase.EPILOGUE):
+            self.store.await_reads(0)
+        self.block.probe.finish()
 
     def _owns(self, index: Any) -> Any:
         if not self.kernel.pingpong:
@@ -302,17 +332,35 @@ class _Consumer(Fixed):
     def _work_on(
         self, unit: Unit, index: Any, count: Any, at: Position, waiting: Waiting
     ) -> tuple[Position, Waiting]:
-        where, split = self.block.place(unit), self.kernel.split
+        where = self.block.place(unit)
         if cutlass.const_expr(self.kernel.pingpong):  # noqa: SIM102
             if index > 0:
                 turn = NamedBarrier.MMA_TURN + self.group
-                cute.arch.barrier(barrier_id=turn, number_of_threads=2 * WARPGROUP)
+                with self.span(Phase.WAITING_FOR_ITS_TURN):
+                    cute.arch.barrier(barrier_id=turn, number_of_threads=2 * WARPGROUP)
         vectors = self._load_vectors(where)
-        at, held = multiply(self.mainloop, at, unit.k_count, Deferred(self.store, waiting))
-        if cutlass.const_expr(self.kernel.pingpong):  # noqa: SIM102
-            if index + 1 < count:
-                self._pass_turn(unit, at)
-        drain(self.mainloop, held)
+        with self.span(Phase.MULTIPLYING):
+            at, held = multiply(self.mainloop, at, unit.k_count, Deferred(self.store, waiting))
+            if cutlass.const_expr(self.kernel.pingpong):  # noqa: SIM102
+                if index + 1 < count:
+                    self._pass_turn(unit, at)
+            drain(self.mainloop, held)
+        with self.span(Phase.EPILOGUE):
+            at, waiting = self._finish(unit, where, vectors, index, count, at, waiting)
+        return at, waiting
+
+    @cute.jit
+    def _finish(
+        self,
+        unit: Unit,
+        where: Place,
+        vectors: Vectors,
+        index: Any,
+        count: Any,
+        at: Position,
+        waiting: Waiting,
+    ) -> tuple[Position, Waiting]:
+        split = self.kernel.split
         if cutlass.const_expr(not split):
             at, waiting = self._store(where, vectors, index + 1 < count, index, at, waiting)
         elif cutlass.const_expr(split == SplitK.CLUSTER):
@@ -377,9 +425,11 @@ class _Consumer(Fixed):
             if (unit.parts > 1) & self._owns(index):
                 slots = split_k.WorkspaceSlots(self.kernel, self.out, unit, self.block.rank)
                 tile = OutputTile.of(self.kernel, self.out, self.block.place(unit))
-                split_k.await_parts(slots, self.team_thread)
-                self._sync_team()
-                split_k.add_up_share(slots, tile, self.team_thread, self.team_threads)
+                with self.span(Phase.WAITING_FOR_OTHER_SLICES):
+                    split_k.await_parts(slots, self.team_thread)
+                    self._sync_team()
+                with self.span(Phase.EPILOGUE):
+                    split_k.add_up_share(slots, tile, self.team_thread, self.team_threads)
 
     def _add_up_in_cluster(self, unit: Unit, where: Place) -> None:
         """The sums go into the spent ring. The cluster's barrier counts no warp that has exited."""
@@ -388,8 +438,10 @@ class _Consumer(Fixed):
         self.store.leave_partials(where, slots)
         cute.arch.cluster_arrive()
         tile = OutputTile.of(self.kernel, self.out, where)
-        cute.arch.cluster_wait()
+        with self.span(Phase.WAITING_FOR_OTHER_SLICES):
+            cute.arch.cluster_wait()
         split_k.add_up_in_cluster(slots, tile, self.team_thread, self.team_threads)
         # No block may exit while another reads its sums.
         cute.arch.cluster_arrive_relaxed()
-        cute.arch.cluster_wait()
+        with self.span(Phase.WAITING_FOR_OTHER_SLICES):
+            cute.arch.cluster_wait()

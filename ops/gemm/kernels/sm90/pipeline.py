@@ -16,11 +16,13 @@ from ....hardware.swizzle import SWIZZLE_ALIGN
 from ....kernels import record
 from ....kernels.tiles import Fixed, along
 from ....kernels.tma import barrier_pointer, hardware_swizzle, shared_pointer, wait
+from ....timeline import SHORTEST_WAIT, Phase
 from ...epilogue import GATE_RUN
 from ...families.sm90_plan import Sm90Kernel, atom_bytes, barrier_offset
 from ...instructions import WGMMA_M
 from ..tensors import INTEGERS, Place
 from .block_scales import LANES, ScaleStages, ScaleTensors
+from .probe import Probe
 
 
 class Position(NamedTuple):
@@ -90,10 +92,15 @@ def make_load(kernel: Sm90Kernel, side: int, matrix: Any) -> Any:
 
 class Ring(Fixed):
     def __init__(
-        self, kernel: Sm90Kernel, base: Any, first_rank: Any, scales: ScaleTensors | None
+        self,
+        kernel: Sm90Kernel,
+        base: Any,
+        first_rank: Any,
+        scales: ScaleTensors | None,
+        probe: Probe,
     ) -> None:
         """The blocks that share loads with this one have the ranks from `first_rank` on."""
-        self.kernel, self.first_rank = kernel, first_rank
+        self.kernel, self.first_rank, self.probe = kernel, first_rank, probe
         self.peers = kernel.cluster.m * kernel.cluster.n
         self.addresses = (base, base + ring_offsets(kernel)[0])
         self.full = barrier_pointer(base + barrier_offset(kernel))
@@ -122,10 +129,12 @@ class Ring(Fixed):
         return Position(Int32(ahead % stages), at.phase ^ (Int32(ahead // stages) & 1))
 
     def await_full(self, at: Position) -> None:
-        wait(self.full + at.stage, at.phase)
+        with self.probe.span(Phase.WAITING_FOR_DATA, SHORTEST_WAIT):
+            wait(self.full + at.stage, at.phase)
 
     def await_empty(self, at: Position) -> None:
-        wait(self.empty + at.stage, at.phase ^ 1)  # passes on the first lap
+        with self.probe.span(Phase.WAITING_FOR_A_FREE_STAGE, SHORTEST_WAIT):
+            wait(self.empty + at.stage, at.phase ^ 1)  # passes on the first lap
 
     @cute.jit
     def acquire(self, at: Position, size: cutlass.Constexpr) -> None:

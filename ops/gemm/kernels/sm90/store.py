@@ -17,6 +17,7 @@ from ....arith import round_up
 from ....hardware.swizzle import SWIZZLE_ALIGN
 from ....kernels import memory, record, tiles
 from ....kernels.tiles import Fixed, Mode, Partition, SharedTile, along, plus
+from ....timeline import Phase
 from ...families.sm90_plan import (
     Sm90Kernel,
     c_pipeline,
@@ -283,9 +284,10 @@ class Deferred(Fixed):
     def step(self, k_tile: Any) -> None:
         if cutlass.const_expr(bool(self.subtiles)):  # noqa: SIM102
             if k_tile < self.due:
-                for index in cutlass.range_constexpr(len(self.subtiles)):
-                    if k_tile == index:
-                        self.store.write(index, self.subtiles[index], self.place)
+                with self.store.mainloop.ring.probe.span(Phase.EPILOGUE):
+                    for index in cutlass.range_constexpr(len(self.subtiles)):
+                        if k_tile == index:
+                            self.store.write(index, self.subtiles[index], self.place)
 
     def flush(self) -> None:
         for index, words in enumerate(self.subtiles):
