@@ -154,7 +154,7 @@ def _suggestion(
             case,
         )
         # Flags that keep their values go first, and those of the tile last.
-        for name in sorted(reversed(changes), key=lambda x: before.get(x) != wanted.get(x)):
+        for name in sorted(changes, key=lambda x: before.get(x) == wanted.get(x))[::-1]:
             fewer = {x: value for x, value in changes.items() if x != name}
             if (other := led_to(fewer)) and is_enough(other):
                 changes, found = fewer, other

@@ -34,7 +34,7 @@ def replayed(work, x, inputs):
     work()
     with torch.cuda.graph(graph):
         result = work()
-    outputs = torch.empty_like(inputs)
+    outputs = result.new_empty(len(inputs), *result.shape)
     for given, output in zip(inputs, outputs, strict=True):
         x.copy_(given)
         graph.replay()
