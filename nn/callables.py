@@ -37,7 +37,7 @@ class _Callable:
 
     def __setstate__(self, state: tuple[Any, Path | None]) -> None:
         self._route, self._cache_dir = state
-        self._key, self._run = register(*state), Dispatcher(*state)
+        self._key, self._run = register(*state), Dispatcher(*state).call
 
     def _traced(self, op: Any, op_out: Any, tensors: list[Any], *scalars: Any) -> Tensor:
         *inputs, out = tensors
@@ -148,7 +148,7 @@ class Linear(_Callable):
         is_same = options == route.options
         self._for_casts = None if is_same else Linear(replace(route, options=options), cache_dir)
 
-    def __call__(
+    def call(
         self, x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
     ) -> Tensor:
         chosen = self
@@ -174,7 +174,7 @@ def linear(
     The model picks the kernel, which is built at the first call that needs it. `activation` is a
     name that `--activation` takes. A gate's weight holds the gate half and then the up half.
     """
-    return _LINEAR(x, weight, bias, activation)
+    return _LINEAR.call(x, weight, bias, activation)
 
 
 def launch_options(use_pdl: bool | None, constant_b: bool) -> call.Options:

@@ -29,7 +29,7 @@ class PatchedLinear(nn.Linear):
         is_usual = type(input) is Tensor and type(self.weight) in (nn.Parameter, Tensor)
         if not is_usual or input.is_nested or torch._C._are_functorch_transforms_active():
             return super().forward(input)
-        return self.tileprof(input, self.weight, self.bias)
+        return self.tileprof.call(input, self.weight, self.bias)
 
 
 class Layer(NamedTuple):

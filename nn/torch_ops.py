@@ -61,7 +61,7 @@ class _Op:
 
     def into(self, out: Tensor | None, *arguments: Any) -> Tensor:
         tensors, scalars, key = self._parts(arguments)
-        return dispatcher(key)([*tensors, out], scalars)
+        return dispatcher(key).call([*tensors, out], scalars)
 
     def fill(self, out: Tensor, *arguments: Any) -> None:
         self.into(out, *arguments)

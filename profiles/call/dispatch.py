@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch.autograd.graph import increment_version
 
 from ...ops.binding import Binding, Gpu, Gradients, Route
 from ...ops.errors import Refusal
@@ -72,49 +71,54 @@ class _Plan:
         nowhere = dict.fromkeys((*names, "scratch", "counters"), 0)
         arguments = binding.arguments(nowhere, kernel.resident)
         self.launch, offsets = Launch(kernel, arguments), [*flattened(arguments)]
-        # An argument that moves with some memory's address is an offset into that memory.
-        self.slots = [
-            (slot, number, offsets[slot])
-            for number, name in enumerate(nowhere if self.scratch else names)
-            for slot, moved in enumerate(
-                flattened(binding.arguments({**nowhere, name: 1}, kernel.resident))
-            )
-            if moved - offsets[slot] == 1
+
+        def slots(name: str) -> list[int]:
+            """An argument that moves with some memory's address is an offset into that memory."""
+            moved = flattened(binding.arguments({**nowhere, name: 1}, kernel.resident))
+            return [slot for slot, x in enumerate(moved) if x - offsets[slot] == 1]
+
+        self.tensor_slots = [
+            (slot, number, binding.aligns.get(name, 1))
+            for number, name in enumerate(names)
+            for slot in slots(name)
         ]
-        self.aligns = [(names.index(name), x) for name, x in binding.aligns.items() if x > 1]
+        self.memory_slots = [
+            (slot, number, offsets[slot])
+            for number, name in enumerate(("scratch", "counters") if self.scratch else ())
+            for slot in slots(name)
+        ]
         self.copied = [names.index(name) for name in binding.copied]
 
 
 class Dispatcher:
-    """Calls take the tensors in the order of the route's names, and then its scalars.
+    """`call` takes the tensors in the order of the route's names, and then its scalars.
 
     Without `keeps_memory`, each launch has new scratch memory.
     """
 
     def __init__(self, route: Route, cache_dir: Path | None, keeps_memory: bool = True) -> None:
         self._route, self._names, self._cache_dir = route, route.names, cache_dir
+        self._factors = range(len(route.names) - 1)[:2]
         self._runs: dict[Any, Run] = {}
         self._workspaces, self._lock = _Workspaces(keeps_memory), threading.Lock()
 
-    def __call__(self, tensors: list[Any], scalars: tuple[Any, ...]) -> torch.Tensor:
+    def call(self, tensors: list[Any], scalars: tuple[Any, ...]) -> torch.Tensor:
         try:
-            key = (
-                scalars,
-                *[
-                    x
-                    if x is None
-                    else (
+            parts: list[Any] = [scalars]
+            for x in tensors:
+                parts.append(
+                    x is None
+                    or (
                         type(x),
                         x.shape,
                         x.stride(),
                         x.dtype,
-                        x.device,
+                        x.get_device(),
                         x.requires_grad,
                         x.is_neg(),
                     )
-                    for x in tensors
-                ],
-            )
+                )
+            key = tuple(parts)
             run = self._runs.get(key)
         except (AttributeError, TypeError, RuntimeError):
             self._route.result(dense_tensors(self._names, tensors), *scalars)  # It names the cause.
@@ -160,28 +164,26 @@ class Dispatcher:
             tensors[-1] = plan.allocate()
         else:
             self._note_write(tensors)
-        addresses = [0 if x is None else x.data_ptr() for x in tensors]
-        for number, align in plan.aligns:
-            if addresses[number] % align:
-                tensors[number] = self._realigned(number, tensors[number], align)
-                addresses[number] = tensors[number].data_ptr()
-        stream = gpu.current_stream(plan.index)
+        stream, words = gpu.current_stream(plan.index), plan.launch.words
         with self._lock:  # threads may share a plan, and a stream's workspace
+            for slot, number, align in plan.tensor_slots:
+                address = words[slot] = tensors[number].data_ptr()
+                if address % align:
+                    tensors[number] = self._realigned(number, tensors[number], align)
+                    words[slot] = tensors[number].data_ptr()
             if plan.scratch:
                 memory = self._workspaces.get(plan.device, stream, plan.scratch, plan.counters)
-                addresses += memory.addresses
-            words = plan.launch.words
-            for slot, number, offset in plan.slots:
-                words[slot] = addresses[number] + offset
+                for slot, number, offset in plan.memory_slots:
+                    words[slot] = memory.addresses[number] + offset
             plan.launch.enqueue(stream)
         return tensors[-1]
 
     def _note_write(self, tensors: list[Any]) -> None:
-        address = tensors[-1].data_ptr()
-        for number, factor in enumerate(tensors[:-1][:2]):
-            if factor.data_ptr() == address:
+        out = tensors[-1]
+        for number in self._factors:
+            if tensors[number].data_ptr() == out.data_ptr():
                 raise Refusal(f"out is {self._names[number]}, which is read while out is written")
-        increment_version(tensors[-1])  # So autograd notices if it had saved this tensor.
+        torch._C._increment_version((out,))  # So autograd notices if it had saved this tensor.
 
     def _realigned(self, number: int, x: torch.Tensor, align: int) -> torch.Tensor:
         if not self._route.realigns(self._names[number]):

@@ -16,10 +16,11 @@ from .facts import Facts
 
 _LEAST_SHARE = 0.03  # Of the time, for a cause to be named.
 _BOUNDING_SHARE = 0.1
-_LEAST_GAIN = 1.08  # The model errs by a few percent, and a suggestion must not be slower.
+_LEAST_GAIN = 1.04  # The model errs by a few percent, and a suggestion must not be slower.
 _NEARLY_AS_GOOD = (
     0.7  # Of the best change's gain, a smaller change needs this much to be preferred.
 )
+_CLEAR_GAIN = 1.15
 _AS_GOOD = 0.98
 _MOST_BUILDS = 4
 _CEILING = "instruction"
@@ -47,7 +48,7 @@ class Why(NamedTuple):
     def sentences(self) -> Iterator[str]:
         found, causes = self.facts.diagnosis, list(self.causes)
         time, least = (duration(x / 1000) for x in (found.microseconds, found.least_microseconds))
-        if causes and causes[0].share >= _BOUNDING_SHARE:
+        if causes and (causes[0].share >= _BOUNDING_SHARE or self.suggestion):
             first = causes.pop(0)
             yield f"It is bound by {first.name}: {first.words}."
             floor = f"{least}, from {found.limit}"
@@ -93,7 +94,7 @@ def why(facts: Facts, given: Flags, resolve: Resolve, builder: Builder) -> Why:
     is_close = (
         len(causes) > 1 and causes[0].topic == _CEILING and 2 * causes[1].share > causes[0].share
     )
-    if is_close and max(gains[causes[1].topic].values(), default=0) > _LEAST_GAIN**2:
+    if is_close and max(gains[causes[1].topic].values(), default=0) > _CLEAR_GAIN:
         causes[:2] = causes[1::-1]
     for cause in causes[:2]:
         if found := gains[cause.topic]:

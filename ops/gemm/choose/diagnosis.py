@@ -32,8 +32,9 @@ _KEPT_L2 = 0.5  # The share of L2 that one wave can leave to the next.
 # In a multistage kernel, whose warps both load and multiply. These count cycles.
 _MULTISTAGE_BLEND = 3
 _COPY = 4  # Of the load and store unit, for a warp's copy of any width.
-_SPILL = 3  # Of the same, for a register of a warp.
+_SPILL = 8  # Of the same, for a register of a warp.
 _BARRIER = 60
+_EXPOSED = 0.15  # The share of the wavefronts of conflicts that nothing hides.
 _NAMES = {
     "instruction": "the instruction's ceiling",
     "waves": "idle SMs in the last wave",
@@ -168,7 +169,12 @@ class _Tiled:
         return _Step(
             limits,
             _MULTISTAGE_BLEND,
-            {"stages": _BARRIER / together, "copies": synchronous, "spills": spills},
+            {
+                "stages": _BARRIER / together,
+                "copies": synchronous,
+                "spills": spills,
+                "conflicts": pipe["conflicts"] * _EXPOSED,
+            },
         )
 
     def _reads(self, kernel: MultistageKernel, side: int) -> tuple[float, int]:

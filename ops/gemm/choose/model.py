@@ -25,6 +25,7 @@ from .correction import LIMIT, correction
 _CORRECTED = 1.3  # Kernels that are further than this behind the best are not worth correcting.
 _SHORT_SIDE = 64  # Up to here, tiles come in steps of 8.
 _CUT_WAVES = 0.3  # About what it costs to cut the last wave along k.
+_PARTED = 0.1  # What `parts_readers` costs. On an H100 it was from nothing to 30%.
 _COPIED_BYTE = 1 / 40  # The cycles in which cp.async brings a byte from L2 to an SM.
 
 
@@ -118,7 +119,10 @@ class Model:
             cycles = cycles * np.exp(change)
         settled = launch.settled(cycles, energies)
         # Of two kernels that do the same, the plainer one comes first.
-        plainer = settled * (1 + launch.repeats_simpler / 4) + self.traits.swapped
+        plainer = (
+            settled * (1 + launch.repeats_simpler / 4 + launch.parts_readers * _PARTED)
+            + self.traits.swapped
+        )
         return plainer / CYCLES_PER_MICROSECOND
 
 
@@ -301,6 +305,15 @@ class Launch:
             idle |= (extent <= side) & (cluster > 1)
             idle |= (t.wgmma > 0) & (side <= _SHORT_SIDE) & (extent <= side - 8)
         return idle
+
+    @property
+    def parts_readers(self) -> Any:
+        """Whether a group's tiles with the same weights lie in different clusters along n."""
+        t, grid = self.t, self.grid
+        if not grid.p.groups:
+            return 0
+        along_n = np.where(t.swapped, t.cluster_rows, t.cluster_columns) > 1
+        return along_n & (np.where(t.swapped, grid.across, grid.down) > 1.2)
 
     def settled(self, cycles: Any, energies: Energies, memory: Any = None) -> Any:
         """Return the cycles once the clock has fallen to the power limit, if it does."""

@@ -115,7 +115,8 @@ def moves_registers(kernel: Sm90Kernel) -> bool:
 
 
 def threads(kernel: Sm90Kernel) -> int:
-    return 128 * kernel.consumers + (128 if moves_registers(kernel) else 32)
+    loading = 64 if kernel.operands.epilogue.has_block_scales else 32
+    return 128 * kernel.consumers + (128 if moves_registers(kernel) else loading)
 
 
 def deferred_registers(kernel: Sm90Kernel) -> int:

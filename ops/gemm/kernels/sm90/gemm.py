@@ -1,7 +1,8 @@
 """The cooperative and pingpong GEMM kernels: persistent, with TMA loads and wgmma.
 
 The first warpgroups consume. The warp after them produces: it walks the block's units of work and
-keeps the ring of stages full, running ahead into the next tile while the last one is stored.
+keeps the ring of stages full, running ahead into the next tile while the last one is stored. Any
+block scales are copied by the next warp.
 
 * Cooperative: all consumers share each tile. Where registers allow, a finished tile waits in them,
   converted, and is stored in the shadow of the next tile's first instructions.
@@ -154,6 +155,9 @@ def _gemm(
             _Producer(block, tma, weights_policy).run(overlap)
         else:
             block.await_barriers()
+            if cutlass.const_expr(block.ring.scales is not None):  # noqa: SIM102
+                if warp == producer + 1:
+                    _copy_scales(block)
     else:
         block.await_barriers()
         if cutlass.const_expr(sm90_plan.moves_registers(kernel)):
@@ -226,6 +230,25 @@ class _Block(Fixed):
             cute.arch.griddepcontrol_wait()
 
 
+def _k_order(unit: Unit, index: Any) -> tuple[Any, Any]:
+    """Every second unit runs k backwards, and so begins with what the last one left in L2."""
+    return unit.k_first + (index & 1) * (unit.k_count - 1), 1 - 2 * (index & 1)
+
+
+@cute.jit
+def _copy_scales(block: Any) -> None:
+    ring, at = block.ring, Position(Int32(0), Int32(0))
+    block.await_launch_before()
+    for index in cutlass.range(block.unit_count(), unroll=1):
+        unit = block.unit(index)
+        sources, (first, step) = ring.scales.sources(block.place(unit)), _k_order(unit, index)
+        for k_tile in cutlass.range(unit.k_count, unroll=1):
+            ring.await_empty(at)
+            ring.scales.fill(at.stage, sources, first + step * k_tile)
+            at = ring.next(at)
+    memory.emit("cp.async.wait_all;", [], [])
+
+
 class _Producer(Fixed):
     def __init__(self, block: _Block, tma: Descriptors, weights_policy: Any) -> None:
         self.block, self.ring = block, block.ring
@@ -243,8 +266,6 @@ class _Producer(Fixed):
                 at = self._load(index, at, overlap)
         # Any earlier, and the next launch takes the idle SMs out of turn, at up to 14% (H100).
         cute.arch.griddepcontrol_launch_dependents()
-        if cutlass.const_expr(self.ring.scales is not None):
-            memory.emit("cp.async.wait_all;", [], [])
         if cutlass.const_expr(self.ring.peers > 1):
             # Neighbours signal this block's barriers, so it must outlive their last release.
             for _ in cutlass.range(block.kernel.stages, unroll=1):
@@ -259,8 +280,7 @@ class _Producer(Fixed):
         if index == 0:
             loaded = self._start(unit, where, overlap)
             at = self.ring.skip(at, loaded)
-        # Every second unit runs k backwards, and so begins with what the last one left in L2.
-        first, step = unit.k_first + (index & 1) * (unit.k_count - 1), 1 - 2 * (index & 1)
+        first, step = _k_order(unit, index)
         for k_tile in cutlass.range(loaded, unit.k_count, unroll=1):
             self.loader.fill(at, where, first + step * k_tile)
             at = self.ring.next(at)
@@ -284,7 +304,6 @@ class _Producer(Fixed):
         self.block.await_launch_before()
         for i in cutlass.range(preloaded, unroll=1):
             loader.issue(1 - weights, i, where, unit.k_first + i)
-            loader.issue_scales(i, where, unit.k_first + i)
         return preloaded
 
 

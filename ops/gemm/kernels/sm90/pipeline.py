@@ -198,16 +198,11 @@ class Loader(Fixed):
         self.ring.acquire(at, self.bytes)
         for side in (0, 1):
             self.issue(side, at.stage, place, k_tile)
-        self.issue_scales(at.stage, place, k_tile)
 
     def issue(self, side: int, stage: Any, place: Place, k_tile: Any) -> None:
         source, target = self._ends(side, place, k_tile)
         options = {"tma_bar_ptr": self.ring.full + stage, **self.options[side]}
         cute.copy(self.loads[side].atom, source, target[None, stage], **options)
-
-    def issue_scales(self, stage: Any, place: Place, k_tile: Any) -> None:
-        if self.ring.scales:
-            self.ring.scales.fill(stage, place, k_tile)
 
     def prefetch(self, side: int, place: Place, k_tile: Any) -> None:
         """Start a k-tile of A or B on its way to L2."""

@@ -43,6 +43,8 @@ class Probe(Fixed):
             return
         first = cute.arch.clock()
         yield
+        if not shortest:  # A warp passes `bar.sync`, and stops only at its next use of memory.
+            self._write(1, [Int32(0)] * 4)
         last, count = cute.arch.clock(), self.count[0]
         counts = last - first >= shortest
         words = [first, last, Int32(int(phase)), Int32(0)]
