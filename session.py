@@ -119,6 +119,8 @@ class Session:
             )
             progress.mode = mode = running.placement.mode
             _tell_what_is_unused(settings, mode)
+            if not (settings.tune or settings.best):
+                space.keep_to_one_family(running.placement.cards[0])
             follow_ups = [self._follow_ups] if self._follow_ups else []
             for each in follow_ups:
                 each.check(running)

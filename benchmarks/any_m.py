@@ -31,7 +31,7 @@ def ratio(gemm: tileprof.Gemm, m: int, n: int, k: int) -> float:
     torch.testing.assert_close(gemm(x, weight), x @ weight, rtol=2**-6, atol=2**-7 * k**0.5)
     theirs, ours = microseconds(
         [lambda f=f: [f(a, b, out=d) for a, b, d in copies] for f in (torch.mm, gemm)],
-        0.14 if m >= POWER_LIMITED_M else 0.02,
+        m >= POWER_LIMITED_M,
     )
     return theirs / ours
 

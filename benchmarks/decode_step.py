@@ -43,7 +43,7 @@ def main() -> None:
         expected = steps[0]().clone()
         for ours in steps[1:]:
             torch.testing.assert_close(ours(), expected, rtol=2**-5, atol=2**-5)
-        times.append(microseconds(steps, 0.14))
+        times.append(microseconds(steps, m >= 64))
     table = pd.DataFrame(times, pd.Index(MS, name="m"), ["cuBLAS", *WAYS])
     print(f"Microseconds on {torch.cuda.get_device_name()}")
     print(table.to_string(float_format="{:.1f}".format))

@@ -20,7 +20,8 @@ LAYERS = {
     "down": (4096, 14336),
 }
 _GRAPH_SECONDS = 1e-3
-_ROUNDS = 2
+_ROUNDS = 5
+_ROUND_SECONDS = 0.2  # For each pair. A throttled clock swings once a second; all get each phase.
 
 
 def tuned_rows(ms: Sequence[int], **flags: object) -> pd.DataFrame:
@@ -54,17 +55,19 @@ def _captured(work: Callable[[], object], repeats: int) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def microseconds(works: Sequence[Callable[[], object]], turn_seconds: float) -> list[float]:
+def microseconds(works: Sequence[Callable[[], object]], is_throttled: bool) -> list[float]:
     """Return the time of each piece of work. The current stream must not be the default one."""
     for work in works:
         work()
-    graphs = [_captured(works[0], 1)]
-    once = _replays(graphs[0], 1)
-    repeats = math.ceil(_GRAPH_SECONDS / once)
-    graphs += [_captured(work, repeats) for work in works]
-    count = math.ceil(turn_seconds / once / repeats)
-    rounds = [[_replays(graph, count) for graph in graphs[1:]] for _ in range(_ROUNDS)]
-    return [1e6 * statistics.fmean(times) / repeats for times in zip(*rounds, strict=True)]
+    first = _captured(works[0], 1)
+    repeats = math.ceil(_GRAPH_SECONDS / _replays(first, 1))
+    graphs = [_captured(work, repeats) for work in works]
+    turn = _ROUND_SECONDS * math.ceil(len(works) / 2) / len(works) if is_throttled else 0.01
+    rounds = [[_replays(graph, 1) for graph in graphs]]
+    for _ in range(1 + _ROUNDS):
+        counts = (max(1, round(turn / seconds) - 1) for seconds in rounds[-1])
+        rounds.append([*map(_replays, graphs, counts)])
+    return [1e6 * statistics.fmean(times) / repeats for times in zip(*rounds[2:], strict=True)]
 
 
 def summary(ratios: Iterable[float]) -> str:

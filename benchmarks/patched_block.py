@@ -38,7 +38,7 @@ def block_ratios(rows: str | None) -> pd.DataFrame:
         for block in blocks:
             torch.testing.assert_close(block(x), plain(x), rtol=2**-6, atol=2**-5)
         works = [partial(block, x) for block in (plain, *blocks)]
-        theirs, *ours = microseconds(works, 0.14 if m >= 64 else 0.04)
+        theirs, *ours = microseconds(works, m >= 64)
         table.loc[m] = [theirs, *(theirs / time for time in ours)]
     return table
 

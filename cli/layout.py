@@ -141,7 +141,9 @@ def _place(parsed: "Parsed", dtype: DType | None, flags: dict[str, Any]) -> "Pla
             )
         swizzle = rebased(swizzle, -log2(size))
     in_elements = from_bits(parsed.layout, size) if parsed.in_bits else parsed.layout
-    return Placement(in_elements, size, swizzle, parsed.offset, on == "pointer", base)
+    return Placement(
+        in_elements, size, swizzle, parsed.offset, on == "pointer", base, parsed.is_global
+    )
 
 
 def _accesses(placed: "Placement", flags: dict[str, Any]) -> list["Access"]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .hardware.accesses import Cost, Note
 from .protocol import Case
+from .sketch import Sketch
 
 Changes = Mapping[str, Any]  # of flags
 Topic = str  # "conflicts", "sectors", "width", "spills" or "waves"
@@ -15,9 +16,11 @@ class Grid(NamedTuple):
     tiles: tuple[int, int, int]  # along m, along n, and over the batch
     tile: tuple[int, int]  # a cluster's, where there are clusters
     blocks_per_tile: float  # above 1 with clusters or split-K, below it if a block has several
+    filled: float  # the share of all tiles that lies within the output
     visit: Callable[[int], tuple[int, int]]  # where the first batch's tile with this number lies
     persistent: bool = False  # one block stays on each SM
     balanced: bool = False  # the last wave is spread over all of them
+    cluster: tuple[int, int] = (1, 1)
 
 
 class Built(NamedTuple):
@@ -70,3 +73,4 @@ class Insight(NamedTuple):
     diagnose: Callable[[Built], Diagnosis]
     # For a cause's topic: cases of the same problem that change one thing, and might mend it.
     alternatives: Callable[[str], Iterable[Case]]
+    sketch: Callable[[], Sketch]

@@ -30,13 +30,14 @@ class Operation:
     problem_flags: Sequence[Flag]
     kernel_flags: Sequence[Flag]
     columns: Columns
-    legend: str
     make_request: Callable[[Flags], Request]
     read_name: Callable[[str], Pattern]  # raises BadValue
     notices: Callable[[Flags], Iterable[str]]  # on one point's flags; each is shown once
     workload: Callable[[Any, torch.device, int], Workload]  # of a problem, in so many copies
     insight: Callable[[Any, Card], Insight]  # into a case, for `explain`
     example: Callable[[Any], str]  # Python that calls `kernel` on a problem, and checks it
+    legend: str = ""  # under a table
+    family_flag: str = ""  # A sweep over other kernel flags keeps to one value of it, if it can.
     report_flags: Sequence[Flag] = ()  # accepted for cutlass_profiler's sake; they choose nothing
     # These give a problem in another form, and have no columns. `in_own_terms` replaces them at
     # each point, and may give a notice.

@@ -89,7 +89,8 @@ class Case(Protocol):
     def kernel(self) -> Kernel: ...
 
     @property
-    def label(self) -> str: ...
+    def label(self) -> str:
+        """The kernel in words. What follows a comma is left out where all rows share it."""
 
     def flags(self) -> Mapping[str, object]:
         """The kernel flags that give this case again."""

@@ -10,6 +10,7 @@ from .read.measurements import Measurement, Source
 from .sweep_plot import MAX_PANELS, Chart, Sample
 
 _FULL_ENOUGH = 0.7  # of a grid, since a sweep skips the points that no kernel can run
+_LONGEST_WORDS = 80
 
 Column = Sequence[object]
 
@@ -55,8 +56,16 @@ def _axes(rows: Sequence[Measurement], is_tuned: bool) -> dict[str, Column]:
         with_kernels = _grid(axes, _columns(own))
         kernels = [row.kernel for row in rows]
         is_whole = _points(with_kernels) >= len({*zip(problems, kernels, strict=True)})
-        axes = with_kernels if is_whole else _grid(axes, {"kernels": distinguishing(kernels, "_")})
+        axes = with_kernels if is_whole else _grid(axes, {"kernels": _in_words(rows)})
     return axes or {"": _listed(rows)}
+
+
+def _in_words(rows: Sequence[Measurement]) -> list[str]:
+    """Name kernels by the flags in which they differ. Where those are too many, their names do."""
+    named = (x.kernel if x.is_users else " ".join(f"{a}={b}" for a, b in x.choices) for x in rows)
+    kernels, words = [row.kernel for row in rows], distinguishing([*named])
+    is_clear = len({*words}) >= len({*kernels}) and max(map(len, words)) <= _LONGEST_WORDS
+    return words if is_clear else distinguishing(kernels, "_")
 
 
 def _columns(flags: Sequence[Mapping[str, str]]) -> dict[str, Column]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..ops.errors import Refusal
 from ..profiles.impl.cases import author
 from . import error_map
-from .figures import check_plot, common_words, number_axis, plain, save
+from .figures import check_plot, common_words, distinguishing, number_axis, plain, save
 from .rows import Row
 
 MAX_PANELS = 12
@@ -193,7 +193,8 @@ def _ordered(values: Sequence[Any]) -> list[Any]:
 
 def _ticks(axis: Any, values: Sequence[Any], **style: Any) -> None:
     shown = range(0, len(values), math.ceil(len(values) / _MAX_TICKS))
-    axis.set_ticks(shown, [plain(values[i]) for i in shown], **style)
+    words = distinguishing([*map(str, values)], ", ")
+    axis.set_ticks(shown, [plain(words[i]) for i in shown], **style)
 
 
 def _write_values(axes: Any, image: Any, grid: list[list[float]]) -> None:

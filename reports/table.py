@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..ops.columns import text
+from ..profiles.impl.cases import author
 from ..profiles.measure.result import Result
 from .labels import printable
 from .rows import Row
@@ -116,7 +117,7 @@ class TableWriter:
             self._say(
                 f"{self._hidden} slower candidates are not shown; --output holds every row.", "dim"
             )
-        if self._needs_legend:
+        if self._needs_legend and self._legend:
             self._say(self._legend, "dim")
 
     def _say(self, line: str, style: str = "") -> None:
@@ -132,7 +133,8 @@ class TableWriter:
         title = (rows[0].operation, "" if several else _subject(rows[0]), _kind(rows[0]), device)
         self._say("  ".join(filter(None, title)), "bold")
         columns, notes = _figures(rows, several), dict[str, int]()
-        if max(map(len, _kernel_labels(rows))) > _LONG_LABEL:
+        labels, shared = _kernel_labels(rows)
+        if max(map(len, labels)) > _LONG_LABEL:
             columns.pop("Peak", None)
             columns.pop("Spread", None)
         left = ["Problem", "Kernel"] if several else ["Kernel"]
@@ -140,8 +142,10 @@ class TableWriter:
             self._console,
             [*left, *columns, "Verdict"],
             len(left),
-            [*_lines(rows, several, columns, notes)],
+            [*_lines(rows, iter(labels), several, columns, notes)],
         )
+        if shared:
+            self._say(f"{'All have' if rows[1:] else 'It has'}: {', '.join(shared)}.", "dim")
         for reason, number in notes.items():
             self._say(f"[{number}] {reason}")
         if conditions := _conditions(rows):
@@ -150,9 +154,12 @@ class TableWriter:
 
 
 def _lines(
-    rows: Sequence[Result], several: bool, columns: Mapping[str, Cell], notes: dict[str, int]
+    rows: Sequence[Result],
+    labels: Iterator[str],
+    several: bool,
+    columns: Mapping[str, Cell],
+    notes: dict[str, int],
 ) -> Iterator[Line]:
-    labels = iter(_kernel_labels(rows))
     for _, same in groupby(rows, key=lambda row: row.number):
         group = list(same)
         for index, row in enumerate(group):
@@ -183,8 +190,20 @@ def _subject(row: Result) -> str:
     return printable(" ".join([*row.labels.values(), size]).strip())
 
 
-def _kernel_labels(rows: Sequence[Result]) -> list[str]:
-    """Each row's label, with the flags that tell it from others of that label and problem."""
+def _kernel_labels(rows: Sequence[Result]) -> tuple[list[str], list[str]]:
+    """Return what tells each row's kernel from the others, and the phrases that all of ours share.
+
+    Rows of one label and problem also get the flags in which they differ.
+    """
+    own = {
+        row.case.label: row.case.label.split(", ")
+        for row in rows
+        if row.case and not author(row.case)
+    }
+    shared = [
+        x for x in next(iter(own.values()), [])[1:] if all(x in parts for parts in own.values())
+    ]
+    short = {label: ", ".join(x for x in parts if x not in shared) for label, parts in own.items()}
     alike: dict[tuple[int, str], list[Result]] = {}
     keys = [(row.number, row.case.label if row.case else "") for row in rows]
     for key, row in zip(keys, rows, strict=True):
@@ -205,8 +224,10 @@ def _kernel_labels(rows: Sequence[Result]) -> list[str]:
             differing = [
                 f"{name}={text(x)}" for name, x in row.flags.items() if name not in problem
             ]
-        labels.append(" ".join([key[1], *differing]).strip() or "-")
-    return labels
+        labels.append(
+            ", ".join(filter(None, [short.get(key[1], key[1]), " ".join(differing)])) or "-"
+        )
+    return labels, shared
 
 
 def _figures(rows: Sequence[Result], several: bool) -> dict[str, Cell]:

@@ -12,6 +12,7 @@ from .choose.alternatives import alternatives
 from .kernel import SplitK
 from .kernels import group_scheduler, tile_scheduler
 from .operands import MatrixFlag
+from .sketch import sketch
 
 
 def insight(case: GemmCase, card: Card) -> Insight:
@@ -27,6 +28,7 @@ def insight(case: GemmCase, card: Card) -> Insight:
         {"modes": modes},
         partial(diagnose, case, card, grid),
         partial(alternatives, case, card),
+        partial(sketch, case),
     )
 
 
@@ -56,9 +58,11 @@ def _grid(case: GemmCase, card: Card) -> Grid:
         (rows, ceil_div(p.n, tile[1]), p.batch),
         tile,
         c.cluster_m * c.cluster_n * c.split_k_slices / c.cta_batch,
+        p.m * p.n / (rows * tile[0] * round_up(p.n, tile[1])),
         visit,
         kernel.persistent,
         kernel.split == SplitK.STREAM,
+        (c.cluster_m, c.cluster_n),
     )
 
 

@@ -91,10 +91,7 @@ GEMM = Operation(
     form_flags=FORM_FLAGS,
     in_own_terms=in_own_terms,
     columns=COLUMNS,
-    legend=(
-        "Kernel: s stages, c cluster, g warpgroups, w warps, M/N order and band, k/ slices, "
-        "b problems."
-    ),
+    family_flag="schedule",
     make_request=GemmRequest.from_flags,
     read_name=read_name,
     notices=_notices,

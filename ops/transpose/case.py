@@ -32,7 +32,7 @@ class TransposeCase:
     @property
     def label(self) -> str:
         variant, cta_m, cta_n, threads = self.config
-        return f"{variant} {cta_m}x{cta_n} t{threads}"
+        return f"{variant} {cta_m}x{cta_n}, {threads} threads"
 
     @property
     def tile_counts(self) -> tuple[int, int, int]:

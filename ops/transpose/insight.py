@@ -5,6 +5,7 @@ from functools import partial
 
 from ..hardware.targets import Card
 from ..insight import Changes, Grid, Insight, Topic
+from ..sketch import Constant, Shared, Sketch
 from .case import TransposeCase
 from .diagnosis import alternatives, diagnose
 
@@ -29,12 +30,29 @@ def insight(case: TransposeCase, card: Card) -> Insight:
             return divmod(block, tiles_n)
         return block % tiles_m, block // tiles_m
 
-    grid = Grid(case.tile_counts, case.kernel.tile, 1, visit)
+    filled = case.problem.bytes / 2 / (case.blocks * case.kernel.tile_bytes)
+    grid = Grid(case.tile_counts, case.kernel.tile, 1, filled, visit)
     remarks = {"modes": "both matrices are (m,n,batch)"}
     if config.variant == "prefetched":
         remarks["prefetch"] = "each block also has L2 fetch as much input for later blocks"
     if config.variant == "realigned":
         remarks["skew"] = "each row of s1 begins further on, by an offset that its address gives"
     return Insight(
-        grid, remedies, remarks, partial(diagnose, case, card), partial(alternatives, case, card)
+        grid,
+        remedies,
+        remarks,
+        partial(diagnose, case, card),
+        partial(alternatives, case, card),
+        partial(_sketch, case),
     )
+
+
+def _sketch(case: TransposeCase) -> Sketch:
+    c, tiler = case.config, ("CTA_M", "CTA_N")
+    constants = [
+        Constant("CTA_M", c.cta_m, "--cta_m"),
+        Constant("CTA_N", c.cta_n, "--cta_n"),
+        Constant("THREADS", c.threads.total, "--threads"),
+    ]
+    shared = [Shared(name, tiler, f"--variant={c.variant}") for name in ("s1", "s2")]
+    return Sketch(constants, tiler, shared)

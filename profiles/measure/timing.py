@@ -2,7 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from ..settings import Pace
@@ -47,18 +48,23 @@ class Method(NamedTuple):
     block_seconds: float
     throttled_block_seconds: float
     warm_up: tuple[int, int]  # the fewest and the most rounds
-    rounds: int  # the fewest
-    seconds: float  # after which no further round begins
-    is_balanced: bool = False  # whether each contender starts at least one round
+    rounds: int  # of a lap; it ends only after whole laps
+    seconds: float  # which further laps must fit
+    takes_fastest: bool = False  # of the blocks, and not their mean
 
 
 # At its power limit an H200 takes 60 to 80 ms to find a new kernel's clock. Until then the hungrier
 # of two kernels runs on the other's savings: 50 ms blocks showed a ratio of 1.23 where it is 1.10.
 UNSETTLED = 0.4
+# The limit holds for the mean of the last second, so any pause echoes once a second: an H100 then
+# slows by up to 20% for a third of it. Throttled blocks keep to a grid that cuts the second into
+# slots, and in a lap of so many rounds each contender meets each slot once.
+SLOTS = 5
 SCREEN = Method(0.003, 0.003, (0, 0), 1, 0)  # enough to tell clear losers
-SHORTLIST = Method(0.02, 0.16, (1, 1), 2, 0)
-FINAL = Method(0.05, 0.2, (2, 3), 4, 2.8, is_balanced=True)
+SHORTLIST = Method(0.02, 1 / SLOTS, (1, 1), 2, 0, takes_fastest=True)  # one block misses the echo
+FINAL = Method(0.05, 1 / SLOTS, (2, 3), SLOTS, 2.8)
 
+_CATCHING_UP = 0.25  # of a block, which it may lose to get back on the grid
 SETTLED = 0.01  # change between rounds of the warm-up
 STEADY = 0.003  # standard error of each ratio between contenders
 
@@ -70,7 +76,9 @@ class Time(NamedTuple):
     throttles: tuple[str, ...]
 
 
-def measure(contenders: Sequence[Timer], method: Method) -> list[Time]:
+def measure(
+    contenders: Sequence[Timer], method: Method, clock: Callable[[], float] = time.monotonic
+) -> list[Time]:
     seconds = method.block_seconds
     warm: list[list[Block]] = []
     while len(warm) < method.warm_up[0] or (
@@ -79,21 +87,17 @@ def measure(contenders: Sequence[Timer], method: Method) -> list[Time]:
         warm.append([contender.run(seconds) for contender in contenders])
         if any(block.throttles or not block.sm_mhz for block in warm[-1]):
             seconds = method.throttled_block_seconds
-    most = round(method.seconds / (seconds * len(contenders)))
-    fewest = max(method.rounds, len(contenders) if method.is_balanced else 0)
-    # In a fixed order, equal kernels among five contenders read up to 5% apart at an H100's power
-    # limit. So a round starts further on than the last. Two simply alternate.
-    step = math.ceil(len(contenders) / fewest) if len(contenders) > 2 else 0
+    count, lap = len(contenders), method.rounds
+    most = round(method.seconds / (seconds * count)) - lap
+    least, due = seconds * (1 - _CATCHING_UP * (seconds > method.block_seconds)), clock()
     rounds: list[list[Block]] = []
-    while len(rounds) < fewest or (len(rounds) < most and not _steady(rounds)):
-        rounds.append(_round(contenders, step * len(rounds) % len(contenders), seconds))
-    return [_summary(blocks) for blocks in zip(*rounds, strict=True)]
-
-
-def _round(contenders: Sequence[Timer], first: int, seconds: float) -> list[Block]:
-    """Return the blocks in the contenders' order, whichever runs first."""
-    later = [contender.run(seconds) for contender in contenders[first:]]
-    return [*(contender.run(seconds) for contender in contenders[:first]), *later]
+    while not rounds or len(rounds) % lap or (len(rounds) <= most and not _steady(rounds)):
+        first, blocks = len(rounds) if count % SLOTS == 0 else 0, {}
+        for number in ((first + i) % count for i in range(count)):
+            due += seconds
+            blocks[number] = contenders[number].run(min(seconds, max(least, due - clock())))
+        rounds.append([blocks[number] for number in range(count)])
+    return [_summary(blocks, method) for blocks in zip(*rounds, strict=True)]
 
 
 def paced(contenders: Sequence[Timer], pace: Pace) -> list[Time]:
@@ -129,7 +133,7 @@ def _steady(rounds: list[list[Block]]) -> bool:
     )
 
 
-def _summary(blocks: Sequence[Block]) -> Time:
+def _summary(blocks: Sequence[Block], method: Method) -> Time:
     samples = [sample for block in blocks for sample in block.settled]
     low, middle, high = statistics.quantiles(
         samples if samples[1:] else 2 * samples, method="inclusive"
@@ -138,7 +142,7 @@ def _summary(blocks: Sequence[Block]) -> Time:
     # A throttled clock hops between steps 2% apart. A median would report one step or the other.
     means = sorted(block.mean for block in blocks)
     return Time(
-        statistics.fmean(means[1:-1] or means),
+        means[0] if method.takes_fastest else statistics.fmean(means[1:-1] or means),
         (high - low) / middle,
         statistics.median_low(clocks) if clocks else None,
         tuple(sorted({name for block in blocks for name in block.throttles})),

@@ -33,6 +33,7 @@ def explain(arguments: Arguments, notice: Notice) -> list[Explanation]:
         raise Refusal(f"these flags span {space.size:,} kernels; explain takes up to {MAX_POINTS}")
     settings = replace(options.settings(notice), mode="enumerate")
     placement = locate(settings, notice)
+    space.keep_to_one_family(placement.cards[0])
     try:
         chosen = _choose(space, placement.cards[0], notice)
     except NothingValid as error:

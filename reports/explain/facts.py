@@ -139,6 +139,7 @@ class Facts:
             "blocks": self.blocks,
             "waves": self.blocks / self.wave,
             "sm_use": self.sm_use,
+            "wasted": 1 - grid.filled,
         }
 
     def access_facts(self) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """An explanation as sections of labelled lines, which the terminal and the page both show."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from .facts import Facts
 from .findings import Finding
 from .why import Why
 
+_FEW_FINDINGS = 3
 _ORDER_SHOWN = (8, 8)
 _JSON_ORDER = (64, 64)
 
@@ -60,9 +62,12 @@ class Line(NamedTuple):
         return len(set(self.values)) > 1
 
 
-def outline(explanations: Sequence[Explanation]) -> dict[str, list[Line]]:
+def outline(explanations: Sequence[Explanation], in_full: bool) -> dict[str, list[Line]]:
     """Each label that any of them has, in its place."""
-    each = [dict(_sections(x, explanations)) for x in explanations]
+    each = [
+        {**dict(_summary(x, explanations, in_full)), **dict(_details(x.facts) if in_full else ())}
+        for x in explanations
+    ]
     merged = {}
     for title in dict.fromkeys(title for sections in each for title in sections):
         own = [sections.get(title, {}) for sections in each]
@@ -80,19 +85,39 @@ def outline(explanations: Sequence[Explanation]) -> dict[str, list[Line]]:
     return merged
 
 
-def _sections(
-    one: Explanation, all_: Sequence[Explanation]
+def _summary(
+    one: Explanation, all_: Sequence[Explanation], in_full: bool
 ) -> Iterator[tuple[str, dict[str, str]]]:
     facts, problem = one.facts, one.facts.case.problem
+    yield (
+        f"Why, by the model's estimates for {facts.card.name}",
+        {"": "\n".join(one.why.sentences())},
+    )
     kernel = {"problem": f"{problem.size_label} {problem.kind_label}", "kernel": facts.case.label}
-    kernel |= {"target": facts.card.target.name, **facts.insight.remarks}
-    yield "Kernel", kernel | {f"--{name}": text(one.flags[name]) for name in one.differing(all_)}
+    alike = [x for x in all_ if x.facts.case.label == facts.case.label]
+    if in_full:
+        kernel |= {"target": facts.card.target.name, **facts.insight.remarks}
+    names = (
+        name
+        for name in one.differing(all_ if in_full else alike)
+        if in_full or name in facts.case.flags()
+    )
+    yield "Kernel", kernel | {f"--{name}": text(one.flags[name]) for name in names}
+    yield "Resources", _resources(facts, in_full)
+    lines = [f"- {x}" for x in one.findings]
+    if in_full or not lines[_FEW_FINDINGS:]:
+        yield "Findings", {"": "\n".join(lines)} if lines else {}
+    else:
+        yield "Findings", {"": "\n".join([*lines[: _FEW_FINDINGS - 1], "- and more"])}
+
+
+def _details(facts: Facts) -> Iterator[tuple[str, dict[str, str]]]:
     yield "Global memory: tensors (m) and their tiles (g)", facts.tensors()
     yield "Shared memory", facts.shared()
     yield "MMA: (thread, value) to an element of the tile", facts.mma()
     lines = {}
     for access in facts.access_facts():
-        lines[access["name"]] = _summary(access)
+        lines[access["name"]] = _cost(access)
         if access["threads"]:
             tile = "x".join(map(str, access["tile"]))
             rows = (
@@ -103,12 +128,10 @@ def _sections(
             lines[f"{access['name']}: threads"] = access["threads"]
             lines[f"{access['name']}: values"] = f"{access['values']} on {tile}{rows}"
     yield "Accesses, for one warp's request", lines
-    yield "Resources", _resources(facts)
     yield "Tile order", {"m down, n across": _order(facts)}
-    yield "Findings", {"": "\n".join(f"- {x}" for x in one.findings) or "none"}
 
 
-def _summary(access: dict[str, Any]) -> str:
+def _cost(access: dict[str, Any]) -> str:
     if access["vector_bytes"] is None:
         return f"{access['instruction']}: addressed by the hardware, no bank conflicts"
     parts = [f"{access['instruction']} of {access['vector_bytes']} B"]
@@ -122,16 +145,28 @@ def _summary(access: dict[str, Any]) -> str:
     return "; ".join(parts)
 
 
-def _resources(facts: Facts) -> dict[str, str]:
+def _resources(facts: Facts, in_full: bool) -> dict[str, str]:
     r, grid, card = facts.resources(), facts.insight.grid, facts.card
-    counts = " x ".join(map(str, r["tiles"][: 2 + (r["tiles"][2] > 1)]))
-    return {
+    counts = [count * blocks for count, blocks in zip(grid.tiles, (*grid.cluster, 1), strict=True)]
+    tile = "x".join(
+        str(side // blocks) for side, blocks in zip(grid.tile, grid.cluster, strict=True)
+    )
+    slices = grid.blocks_per_tile / math.prod(grid.cluster)
+    tiles = [f"{' x '.join(map(str, counts[: 2 + (counts[2] > 1)]))} of {tile}"]
+    tiles += ["in clusters of {}x{}".format(*grid.cluster)] * (grid.cluster != (1, 1))
+    tiles += [f"each in {slices:g} slices"] * (slices > 1)
+    tiles += [f"{1 - grid.filled:.0%} of each wasted"] * (grid.filled < 1)
+    details = {
         "threads": str(r["threads"]),
+        "occupancy": "{occupancy:.0%}: {blocks_per_sm} per SM, limited by {limited_by}".format(**r),
+    }
+    return {
         "registers": f"{r['registers']} a thread, {r['spill_bytes']} bytes spilled",
         "shared memory": "{shared_bytes:,} of {shared_limit:,} bytes".format(**r),
-        "occupancy": "{occupancy:.0%}: {blocks_per_sm} per SM, limited by {limited_by}".format(**r),
-        "tiles": f"{counts} of {grid.tile[0]}x{grid.tile[1]}: {r['blocks']:,} blocks of work",
-        "waves": f"{r['waves']:.2f} on {card.name}'s {card.sms} SMs, {r['sm_use']:.0%} busy",
+        **(details if in_full else {}),
+        "tiles": ", ".join(tiles),
+        "waves": f"{r['waves']:.2f}: {r['blocks']:,} blocks of work, {facts.wave:,} at a time; "
+        f"{card.sms} SMs {r['sm_use']:.0%} busy",
     }
 
 

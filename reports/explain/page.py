@@ -1,16 +1,21 @@
 """Explanations side by side as one HTML page, which loads nothing and runs no script."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from ..layouts.pictures import svg
 from ..rows import command
 from . import pictures
+from .code.dsl import Dsl
+from .code.program import program
 from .outline import Explanation, Line, outline
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2em; color: #1c1c1c; background: #fff }
-h1 { font-size: 1.5em } h2 { font-size: 1.1em; margin: 1.6em 0 .3em }
+h1 { font-size: 1.3em } summary { font-weight: bold; margin: .7em 0 .3em; cursor: pointer }
+nav { position: sticky; top: 0; padding: .5em 0; background: #fff; border-bottom: 1px solid #ccc }
+nav a { margin-right: .8em; white-space: nowrap } details > div { scroll-margin-top: 6em }
 table { border-collapse: collapse; table-layout: fixed; width: 100% }
 th { width: 13em; text-align: left; font-weight: normal; color: #555 }
 th, td { padding: .15em .6em; vertical-align: top; border-bottom: 1px solid #eee }
@@ -21,6 +26,7 @@ tr.differs { background: #fff6d6 } p { color: #555; margin: .2em 0 .6em }
 .side h3 { flex-basis: 100%; margin: 0; font-size: 1em }
 figure { margin: 0; max-width: 100%; overflow-x: auto }
 """
+_OPEN = ("Why", "Kernel", "Resources", "Findings")
 _GALLERIES = (
     (
         "Thread maps",
@@ -43,24 +49,39 @@ _GALLERIES = (
 
 def page(explanations: Sequence[Explanation]) -> str:
     title = escape(" | ".join(x.title(explanations) for x in explanations))
-    sections = outline(explanations)
+    sections = outline(explanations, in_full=True)
     del sections["Tile order"]  # it is drawn
-    parts = [
-        f'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8"><title>{title}</title>',
-        f'<link rel="icon" href="data:,"><style>{_STYLE}</style></head><body><h1>{title}</h1>',
-        "<p>Shaded lines differ.</p>" if len(explanations) > 1 else "",
-    ]
-    for heading in dict.fromkeys(["Kernel", "Findings", *sections]):
-        parts += [f"<h2>{escape(heading)}</h2>", _table(sections[heading])]
+    parts = {heading: _table(lines) for heading, lines in sections.items()}
     for heading, draw, caption in _GALLERIES:
         drawn = [
             [f"<figure>{svg(*picture)}</figure>" for picture in draw(x.facts)] for x in explanations
         ]
         if any(drawn):
-            parts += [f"<h2>{heading}</h2><p>{escape(caption)}</p>", _sides(explanations, drawn)]
-    commands = [[f"<code>{escape(command(x.operation, x.flags))}</code>"] for x in explanations]
-    parts += ["<h2>To profile it</h2>", _sides(explanations, commands), "</body></html>\n"]
-    return "\n".join(parts)
+            parts[heading] = f"<p>{escape(caption)}</p>{_sides(explanations, drawn)}"
+    for heading, texts in (
+        ("Code", [program(x.facts, Dsl()) for x in explanations]),
+        ("To profile it", [command(x.operation, x.flags) for x in explanations]),
+    ):
+        parts[heading] = _sides(explanations, [[f"<code>{escape(x)}</code>"] for x in texts])
+    links = (
+        f'<a href="#part{i}">{escape(re.split("[:,]", x)[0])}</a>' for i, x in enumerate(parts)
+    )
+    # A browser opens the part that holds a link's target.
+    folded = (
+        f"<details{' open' * heading.startswith(_OPEN)}><summary>{escape(heading)}</summary>"
+        f'<div id="part{number}">{content}</div></details>'
+        for number, (heading, content) in enumerate(parts.items())
+    )
+    return "\n".join(
+        [
+            f'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8"><title>{title}</title>',
+            f'<link rel="icon" href="data:,"><style>{_STYLE}</style></head><body>',
+            f"<nav>{' '.join(links)}</nav><h1>{title}</h1>",
+            "<p>Shaded lines differ.</p>" if len(explanations) > 1 else "",
+            *folded,
+            "</body></html>\n",
+        ]
+    )
 
 
 def _table(lines: Iterable[Line]) -> str:

@@ -9,8 +9,10 @@ from rich.text import Text
 from .outline import Explanation, outline
 
 
-def print_explanations(console: Console, explanations: Sequence[Explanation]) -> None:
-    sections, several = outline(explanations), len(explanations) > 1
+def print_explanations(
+    console: Console, explanations: Sequence[Explanation], in_full: bool
+) -> None:
+    sections, several = outline(explanations, in_full), len(explanations) > 1
     label_width = max(len(line.label) for lines in sections.values() for line in lines)
     for title, lines in sections.items():
         console.print(Text(title, "bold"))
@@ -28,6 +30,9 @@ def print_explanations(console: Console, explanations: Sequence[Explanation]) ->
             grid.add_row(label, *(Text(value, style) for value in values))
         with console.capture() as captured:
             console.print(grid)
-        console.file.write("".join(f"{x.rstrip()}\n" for x in captured.get().splitlines()) + "\n")
-    if several:
-        console.print(Text("* differs; = is the same as the first.", "dim"))
+        console.file.write("".join(f"{x.rstrip()}\n" for x in captured.get().splitlines()))
+        console.file.write("\n" * (in_full or not several))
+    keys = ["* differs; = is the same as the first."] * several
+    keys += ["--all adds the layouts, and --code their program."] * (not in_full)
+    if keys:
+        console.print(Text(" ".join(keys), "dim"))

@@ -6,6 +6,7 @@ from typing import Any
 from tensor_layouts import Swizzle, cosize, idx2crd, size
 
 from ...ops.errors import Refusal
+from ...ops.hardware.targets import TARGETS
 from .accesses import VECTOR_BYTES, Access
 from .costs import cost, suggest
 from .notation import Nested, show
@@ -13,12 +14,15 @@ from .overlap import find_overlap
 from .placement import Placement, modes
 
 Record = dict[str, Any]
+_MOST_SHARED = max(target.shared_bytes for target in TARGETS.values())
 
 
 def facts(placed: Placement, at: Nested | None, accesses: Sequence[Access]) -> Record:
     costs = [_access(placed, access) for access in accesses]
     conflicts = max((found["conflicts"] for found in costs), default=None)
     lowest, highest = placed.extremes()
+    is_global = placed.is_global or (highest - lowest) * placed.element_bytes >= _MOST_SHARED
+    has_conflicts = (conflicts or 1) > 1 and not is_global
     record = {
         **forms(placed),
         "on": "pointer" if placed.on_pointer else "layout",
@@ -32,7 +36,8 @@ def facts(placed: Placement, at: Nested | None, accesses: Sequence[Access]) -> R
         "offset": None if at is None else placed.offset(at),
         "conflicts": conflicts,
         "accesses": costs,
-        "suggestion": _suggestion(placed, accesses) if (conflicts or 1) > 1 else None,
+        "suggestion": _suggestion(placed, accesses) if has_conflicts else None,
+        "is_global": is_global,
     }
     return record | {"warnings": _warnings(placed, record)}
 

@@ -41,6 +41,7 @@ class Parsed:
     element_bytes: int | None = None
     base: int | None = None
     in_bits: bool = False  # the layout counts bits, and is yet to be recast to its elements
+    is_global: bool = False  # its pointer names that memory
 
 
 def parse(text: str, what: str = "the layout") -> Parsed:
@@ -197,6 +198,7 @@ def _pointer(scanner: Scanner, found: Parsed) -> Parsed | None:
         on_pointer=found.swizzle is not None,
         element_bytes=int(bits) // 8 if bits else None,
         base=int(base, 16) if base else None,
+        is_global="gmem" in scanner.since(start),
     )
 
 

@@ -38,6 +38,7 @@ class Placement:
     origin: int = 0  # added before the swizzle: a composed layout's offset
     on_pointer: bool = False
     base: int = 0  # bytes
+    is_global: bool = False  # as its text says
 
     @cached_property
     def _seen_base(self) -> int:

@@ -29,6 +29,9 @@ class Scanner:
     def sees(self, pattern: str) -> re.Match[str] | None:
         return re.compile(pattern).match(self._text, self.place)
 
+    def since(self, place: int) -> str:
+        return self._text[place : self.place]
+
     def take(self, pattern: str) -> re.Match[str] | None:
         if match := self.sees(pattern):
             self._move(match.end())

@@ -17,9 +17,16 @@ def describe(record: Record) -> str:
         if access["thread_values"]:
             tile = "x".join(map(str, access["tile"]))
             rows.append(("Threads", f"a tile of {tile}, (thread,value) {access['thread_values']}"))
-        rows.append((access["access"].capitalize().replace("Ld", "ld"), _cost(access)))
-    if (record["conflicts"] or 1) > 1:
-        rows.append(("Try", _suggestion(record)))
+        rows.append(
+            (access["access"].capitalize().replace("Ld", "ld"), _cost(access, record["is_global"]))
+        )
+    if not record["is_global"] and (record["conflicts"] or 1) > 1:
+        rows.append(("Try", f"in shared memory, {_suggestion(record)}"))
+    wastes = any((x["sectors"] or 0) > (x["least_sectors"] or 0) for x in record["accesses"])
+    if record["is_global"] and wastes:
+        rows.append(
+            ("Try", "neighbouring elements for neighbouring lanes, or a tile in shared memory")
+        )
     if recast := record["recast"]:
         rows += [("Recast", f"to {_type(recast)}"), *_forms(recast)]
     return "\n".join(
@@ -67,9 +74,11 @@ def _overlap(overlap: Record | None) -> str:
     return f"overlapping: {first} and {second} are both at offset {overlap['offset']}"
 
 
-def _cost(access: Record) -> str:
+def _cost(access: Record, is_global: bool) -> str:
     degree = access["conflicts"]
     parts = [f"{degree}-way bank conflicts" if degree > 1 else "no bank conflicts"]
+    if is_global and access["sectors"] is not None:  # Global memory has no banks.
+        parts.clear()
     if access["sectors"] is None:
         rows, columns = [*access["tile"], 1][:2]
         parts.append(f"matrices of {rows}x{columns}")

@@ -4,6 +4,8 @@ import json
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,10 +19,12 @@ from ...ops.protocol import Case, Problem, Request
 from ...profiles.arguments import Arguments
 from ...profiles.options import Options
 from ...profiles.sweep.points import Point
+from .one_family import in_one_family
 from .problems import Entry, file_entries, label_name
 from .text_file import read_text
 
 _MAX_NOTICES = 20
+_MAX_STEADIED = 1024  # kernels of one problem; a wider sweep is a search
 
 Notice = Callable[[str], None]
 
@@ -54,6 +58,7 @@ class Space:
                 f"these lists and ranges span {self.size:,} points; the limit is {MAX_POINTS:,}"
             )
         self._given = given
+        self._card: Card | None = None
 
     @property
     def label_texts(self) -> set[str]:
@@ -99,11 +104,25 @@ class Space:
 
     def __iter__(self) -> Iterator[Point]:
         for axes, labels in self._entries:
-            for flags in self._operation.points(axes):
-                try:
-                    yield Point(self._resolved(flags), labels)
-                except Refusal as refusal:
-                    yield Point(flags, labels, refusal)
+            points = (self._point(flags, labels) for flags in self._operation.points(axes))
+            own = (len(axes[x.name]) for x in self._operation.kernel_flags if x.name in axes)
+            if self._card and 1 < (kernels := math.prod(own)) <= _MAX_STEADIED:
+                choose = partial(self.first_case, card=self._card)
+                while of_problem := [*islice(points, kernels)]:
+                    yield from in_one_family(
+                        of_problem, self._operation.family_flag, choose, lambda x: self._tell([x])
+                    )
+            yield from points
+
+    def keep_to_one_family(self, card: Card) -> None:
+        """From now on, do so among the kernels of each problem."""
+        self._card = card
+
+    def _point(self, flags: dict[str, Any], labels: dict[str, str]) -> Point:
+        try:
+            return Point(self._resolved(flags), labels)
+        except Refusal as refusal:
+            return Point(flags, labels, refusal)
 
     def _resolved(self, flags: dict[str, Any]) -> dict[str, Any]:
         pattern = flags.get("kernels")

@@ -78,7 +78,7 @@ def test_resources_waves_and_tile_order(explained):
 
 
 def test_two_configs_stand_side_by_side_with_their_differences_marked(tileprof):
-    out = tileprof(f"{GEMM} --cta_k=64,32 --smem_layout=plain").out
+    out = tileprof(f"{GEMM} --cta_k=64,32 --smem_layout=plain --all").out
     assert re.search(r"^\* sA +\(128,64\):\(64,1\) +\(128,32\):\(32,1\)$", out, re.MULTILINE)
     assert re.search(r"^  threads +128 +=$", out, re.MULTILINE)
     assert max(map(len, out.splitlines())) <= 100
@@ -113,7 +113,8 @@ def page(tileprof, tmp_path):
 
 def test_the_page_is_self_contained(page):
     text = page.read_text()
-    assert re.findall(r'(?:src|href)="([^"]*)"', text) == ["data:,"]
+    parts = re.findall('id="([^"]*)"', text)
+    assert re.findall(r'(?:src|href)="#?([^"]*)"', text) == ["data:,", *parts]
     assert "<script" not in text
     for title in ("copy A: 16 B a cell", "read sA: 32 wavefronts, 8-way conflicts", "A, of 16x16"):
         assert title in text
@@ -122,8 +123,10 @@ def test_the_page_is_self_contained(page):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_a_browser_shows_every_picture_within_the_window(page, tmp_path):
     probe = """<script>
+    const short = document.documentElement.scrollHeight < 1500;
+    document.querySelectorAll("details").forEach(x => x.open = true);
     const boxes = [...document.querySelectorAll("figure svg")].map(x => x.getBoundingClientRect());
-    const fits = document.documentElement.scrollWidth <= innerWidth;
+    const fits = short && document.documentElement.scrollWidth <= innerWidth;
     document.title = `drawn ${boxes.filter(x => x.width > 50 && x.height > 30).length} ${fits}`;
     </script></body>"""
     text = page.read_text()

@@ -242,3 +242,9 @@ def test_a_grid_escapes_its_text_and_leaves_gaps():
     assert fills == [f"#{pictures.PALETTE[1]}", f"#{pictures.EMPTY}"]
     assert not any(element.get("id") for element in root.iter())
     assert r"<a\symbol{95}b>" in pictures.latex("", grid)
+
+
+@pytest.mark.parametrize("text", ["(4096,4096):(4096,1)", "gmem_ptr[32b](0x400) o (32,32):(32,1)"])
+def test_global_memory_gets_no_swizzle(tileprof, text):
+    out = tileprof("layout --access=column", text).out
+    assert ("swizzle" in out, "bank" in out, "neighbouring lanes" in out) == (False, False, True)

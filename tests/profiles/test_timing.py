@@ -1,4 +1,4 @@
-import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,38 +33,51 @@ def test_contenders_alternate_and_the_warm_up_is_left_out():
     boosted, level = Scripted(log, lambda i: min(2.0, 1 + i / 2)), Scripted(log, lambda i: 3.0)
     times = timing.measure([boosted, level], timing.FINAL)
     assert times == [Time(2.0, 0, 1500, ()), Time(3.0, 0, 1500, ())]
-    assert log == [(boosted, 0.05), (level, 0.05)] * (3 + 4)
+    assert log == [(boosted, 0.05), (level, 0.05)] * (3 + 5)
 
 
 def test_blocks_grow_for_all_once_one_is_throttled():
     log = []
     cool, hot = Scripted(log, lambda i: 1.0), Scripted(log, lambda i: 1.0, ("power",))
-    times = timing.measure([cool, hot], timing.FINAL)
-    assert [seconds for _, seconds in log] == [0.05] * 2 + [0.2] * 10
+    times = timing.measure([cool, hot], timing.FINAL, lambda: 0)
+    assert [seconds for _, seconds in log] == [0.05] * 2 + [0.2] * 12
     assert [time.throttles for time in times] == [(), ("power",)]
 
 
+class Echoing:
+    """A GPU that is 20% slower for a third of each second. Its blocks overrun, as real ones do."""
+
+    def __init__(self, now):
+        self.now = now
+
+    def timer(self, milliseconds):
+        def run(seconds):
+            instants = [self.now + 1.04 * seconds * i / 200 for i in range(200)]
+            self.now += 1.04 * seconds
+            return Block(
+                [milliseconds * (1 + 0.2 * (x % 1 < 1 / 3)) for x in instants], 1500, ("power",)
+            )
+
+        return SimpleNamespace(run=run)
+
+
+@pytest.mark.parametrize("start", [0, 0.13, 0.5])
 @pytest.mark.parametrize(
-    ("count", "method"),
-    [(4, timing.FINAL), (5, timing.FINAL), (9, timing.FINAL), (6, timing.SHORTLIST)],
+    ("count", "method"), [*((x, timing.FINAL) for x in (2, 3, 4, 5, 9)), (7, timing.SHORTLIST)]
 )
-def test_a_clock_that_swings_once_a_round_favours_no_contender(count, method):
-    log = []
-
-    def swinging(time):
-        return lambda i: time * (1 + 0.03 * math.sin(2 * math.pi * len(log) / count))
-
-    true = range(1, count + 1)
-    times = timing.measure([Scripted(log, swinging(x), ("power",)) for x in true], method)
-    assert [x.milliseconds for x in times] == pytest.approx(list(true), rel=1e-3)
+def test_a_clock_that_swings_once_a_second_favours_no_contender(count, method, start):
+    gpu, true = Echoing(start), range(1, count + 1)
+    times = timing.measure([*map(gpu.timer, true)], method, lambda: gpu.now)
+    factors = [time.milliseconds / x for time, x in zip(times, true, strict=True)]
+    assert max(factors) / min(factors) < 1.005
 
 
 def test_a_noisy_time_is_sampled_until_time_is_up_and_shows_its_spread():
     log = []
     (time,) = timing.measure([Scripted(log, lambda i: 1 + i % 2 / 10)], timing.FINAL)
-    assert sum(seconds for _, seconds in log[3:]) == pytest.approx(timing.FINAL.seconds)
-    assert time.milliseconds == pytest.approx(1.05)
-    assert time.spread == pytest.approx(0.1 / 1.05)
+    assert sum(seconds for _, seconds in log[3:]) == pytest.approx(2.75)
+    assert time.milliseconds == pytest.approx(1.05, abs=0.001)
+    assert time.spread == pytest.approx(0.1 / 1.1)
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,8 @@ class BlockFamily(Family[BlockKernel]):
 
     def label(self, config: GemmConfig, kernel: BlockKernel) -> str:
         name = f"{self.name} simt" if kernel.is_simt else self.name
-        return f"{name} {joined(kernel.tile)} w{joined(kernel.warps)} b{config.cta_batch}"
+        parts = (f"{joined(kernel.warps)} warps", f"{config.cta_batch} to a block")
+        return ", ".join([f"{name} {joined(kernel.tile)}", *parts])
 
     def objections(
         self, config: GemmConfig, kernel: BlockKernel, target: Target

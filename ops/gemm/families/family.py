@@ -38,7 +38,7 @@ class Family(ABC, Generic[Kernel]):
 
     @abstractmethod
     def label(self, config: GemmConfig, kernel: Kernel) -> str:
-        """Return the kernel's short name in tables."""
+        """Return the kernel in words: its family and tile, and further phrases after commas."""
 
     def shared_objections(
         self, config: GemmConfig, operands: Operands, target: Target
@@ -102,15 +102,16 @@ def common_fields(config: GemmConfig, operands: Operands) -> dict[str, Any]:
     }
 
 
-def tiled_label(name: str, config: GemmConfig, kernel: GemmKernel, threads: str) -> str:
+def tiled_label(name: str, config: GemmConfig, kernel: GemmKernel, *own: str) -> str:
     c = config
-    order = f"{c.raster_order[-1].upper()}{c.swizzle_size}"
-    parts = [name, f"{c.cta_m}x{c.cta_n}x{c.cta_k}", f"s{c.stages}", threads, order]
+    parts = [f"{name} {c.cta_m}x{c.cta_n}x{c.cta_k}", f"{c.stages} stages", *own]
     if c.swap_ab:
-        parts.append("swap")
-    if kernel.split:
-        parts.append("stream" if kernel.split == SplitK.STREAM else f"k/{c.split_k_slices}")
-    return " ".join(parts)
+        parts.append("swapped")
+    if kernel.split == SplitK.STREAM:
+        parts.append("stream-K")
+    elif kernel.split:
+        parts.append(f"{c.split_k_slices} {kernel.split} slices")
+    return ", ".join(parts)
 
 
 def options(pins: Pins, flag: str, open_values: Sequence[Any]) -> Sequence[Any]:

@@ -61,7 +61,7 @@ class MultistageFamily(TiledFamily[MultistageKernel]):
 
     def label(self, config: GemmConfig, kernel: MultistageKernel) -> str:
         name = "simt" if kernel.is_simt else self.name
-        return tiled_label(name, config, kernel, f"w{joined(kernel.warps)}")
+        return tiled_label(name, config, kernel, f"{joined(kernel.warps)} warps")
 
     def objections(
         self, config: GemmConfig, kernel: MultistageKernel, target: Target

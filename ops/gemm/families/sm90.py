@@ -10,7 +10,7 @@ from ...hardware.targets import Target
 from ...search import Objection, Pins
 from ..config import GemmConfig
 from ..instructions import WGMMA_K_BYTES, WGMMA_M, wgmma_widths
-from ..kernel import Operands, SplitK, joined
+from ..kernel import Operands, SplitK
 from ..problem import GemmProblem
 from . import sm90_plan, sm90_rules
 from .cost import SHARED_BYTES_PER_CYCLE, WGMMA_BYTE_PRODUCTS, Traits
@@ -48,9 +48,14 @@ class Sm90Family(TiledFamily[Sm90Kernel]):
         yield from sm90_rules.size_objections(problem)
 
     def label(self, config: GemmConfig, kernel: Sm90Kernel) -> str:
-        cluster = (config.cluster_m, config.cluster_n, config.cluster_k)
-        threads = f"c{joined(cluster if config.cluster_k > 1 else cluster[:2])} g{config.consumers}"
-        return tiled_label(self.name, config, kernel, threads)
+        c = config
+        cluster = (
+            f"cluster {c.cluster_m}x{c.cluster_n}"
+            if c.cluster_m * c.cluster_n > 1
+            else "no cluster"
+        )
+        consumers = f"{c.consumers} consumer{'s' * (c.consumers > 1)}"
+        return tiled_label(self.name, config, kernel, cluster, consumers)
 
     def is_offered(self, pins: Pins, target: Target) -> bool:
         return target.has_wgmma or pins.get("inst_m") == WGMMA_M

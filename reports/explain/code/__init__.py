@@ -1,0 +1,1 @@
+"""The declarations that a kernel's flags become, in the CuTe DSL and in CuTe C++."""
