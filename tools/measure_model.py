@@ -41,19 +41,22 @@ KINDS = {
     "A=f16:column B=f16:row D=f16:column": 1,
     "A=f16:row B=f16:column D=f16:column": 1,
 }
+M_RANGES = [(1, 256), (64, 2048), (256, 8192)]
 FLOPS = (2e7, 7e11)
 POWER_LIMITED_FLOPS = 8e9
 POOL_BYTES = 2**31
 
 
-def draw_request(rng: random.Random, kinds: Sequence[str]) -> GemmRequest:
+def draw_request(
+    rng: random.Random, kinds: Sequence[str], ms: Sequence[Sequence[int]]
+) -> GemmRequest:
     def size(low: int, high: int, units: Sequence[int]) -> int:
         unit = rng.choice(units)
         return max(1, round(low * (high / low) ** rng.random() / unit)) * unit
 
     kind = rng.choices(kinds, [KINDS[kind] for kind in kinds])[0]
     while True:
-        m = size(*rng.choice([(1, 256), (64, 2048), (256, 8192)]), [1, 8, 16, 64])
+        m = size(*rng.choice(ms), [1, 8, 16, 64])
         n, k = size(512, 32768, [64, 256, 1024]), size(512, 16384, [16, 64, 256, 1024, 1024])
         if rng.random() < 0.1:
             n, k = size(64, 1024, [64]), size(256, 131072, [256])
@@ -75,16 +78,16 @@ def draw_cases(rng: random.Random, request: GemmRequest) -> list[GemmCase]:
     return list(dict.fromkeys([*drawn[:2], *of_each_split.values(), *drawn]))
 
 
-def sample(seed: int, problems: int, kernels: int, each: int) -> list[list[GemmCase]]:
+def sample(options: argparse.Namespace) -> list[list[GemmCase]]:
     """Compiling costs far more than timing, so only the most wanted kernels are kept."""
-    rng = random.Random(seed)
-    drawn = [draw_cases(rng, draw_request(rng, list(KINDS))) for _ in range(problems)]
+    rng, kinds, ms = random.Random(options.seed), options.kind or [*KINDS], options.m or M_RANGES
+    drawn = [draw_cases(rng, draw_request(rng, kinds, ms)) for _ in range(options.problems)]
     wanted: Counter[object] = Counter()
     for cases in drawn:
         for rank, case in enumerate(cases):
             wanted[case.kernel] += 1 / (rank + 2)
-    kept = {kernel for kernel, _ in wanted.most_common(kernels)}
-    return [[case for case in cases if case.kernel in kept][:each] for cases in drawn]
+    kept = {kernel for kernel, _ in wanted.most_common(options.kernels)}
+    return [[case for case in cases if case.kernel in kept][: options.each] for cases in drawn]
 
 
 class Timer:
@@ -171,10 +174,10 @@ def main() -> None:
     parser.add_argument("--kernels", type=int, default=1700)
     parser.add_argument("--each", type=int, default=40, help="Kernels for each problem.")
     parser.add_argument("--settled", type=int, default=3, help="Of those, timed at length.")
+    parser.add_argument("--kind", action="append", choices=KINDS, help="Only these kinds.")
+    parser.add_argument("--m", action="append", type=int, nargs=2, help="Only these ranges of m.")
     options = parser.parse_args()
-    problems = [
-        x for x in sample(options.seed, options.problems, options.kernels, options.each) if x
-    ]
+    problems = [x for x in sample(options) if x]
     with closing(Builder(Cache(), "sm_90a", LocalCompilers(), 300)) as builder:
         builds = [builder.submit(case.kernel) for cases in problems for case in cases]
         if not options.output:

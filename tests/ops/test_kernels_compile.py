@@ -21,6 +21,7 @@ from tileprof.reports.explain.facts import Facts
 from tileprof.reports.explain.findings import findings
 from tileprof.reports.explain.outline import Explanation
 from tileprof.reports.explain.page import page
+from tileprof.reports.explain.why import Why
 
 FUSED = [
     "gemm scales=block bias=n d_transform=swiglu cta_m=16 cta_n=64 swap_ab=1",
@@ -68,7 +69,12 @@ def test_what_the_rules_accept_compiles_in_the_shared_memory_that_they_count(cac
     assert [record["shared_bytes"] for record in records] == list(map(planned_bytes, kernels))
     for line, record in zip(DRAWN, records, strict=True):
         facts = Facts(case(line), record, H100)
-        explained = Explanation("", facts, findings(facts, rebuild=lambda changes: None))
+        explained = Explanation(
+            "",
+            facts,
+            Why(facts, facts.diagnosis.causes, None),
+            findings(facts, rebuild=lambda changes: None),
+        )
         assert 1 <= explained.as_json()["conflicts"] <= 32
         assert "<svg" in page([explained])
 

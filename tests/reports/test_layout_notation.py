@@ -57,10 +57,10 @@ PRINTS = {
     '!cute.memref<i8, smem, "S<3,3,3> o 0 o (8,64):(64,1)">': Parsed(
         ROWS, Swizzle(3, 3, 3), element_bytes=1
     ),
-    "gmem_ptr[32b](0x100) o (8,64):(64,1)": Parsed(ROWS, element_bytes=4, base=256),
+    "gmem_ptr[32b](0x100) o (8,64):(64,1)": Parsed(ROWS, element_bytes=4, base=256, is_global=True),
     "Tensor<0x0000000000000100@generic o (8,64):(64,1)>": Parsed(ROWS, base=256),
     "tensor(raw_ptr(0x100: f64, gmem, align<8>) o (8,64):(64,1), data=\n[[1, 2]])": Parsed(
-        ROWS, element_bytes=8, base=256
+        ROWS, element_bytes=8, base=256, is_global=True
     ),
 }
 

@@ -1,7 +1,7 @@
 """The few kernels that serve a layer at every m, and the choice among them for one m.
 
 A layer is a problem whose m varies. Its m are cut into octaves. For each, the model picks up to
-four kernels that together come close to its own best at every m there. These depend on the layer
+eight kernels that together come close to its own best at every m there. These depend on the layer
 and the card alone, so they can be built before any row is measured.
 """
 
@@ -28,7 +28,7 @@ from .request import GemmRequest, ranking_of
 _FIRST_OCTAVE = 8  # It holds every m up to wgmma's narrowest n.
 _SAMPLES = 16  # Of the m in an octave.
 _CONSIDERED = 200  # The model's best at each of those.
-_MOST_KERNELS = 4
+_MOST_KERNELS = 8
 _WORTHWHILE = 0.004  # What a further kernel must save, on average over the octave.
 _HOPELESS = 1.5  # A kernel is counted as at most this many times slower than the best.
 # A row's kernel beat the model's choice, so the model overrates its time. This limits the credit.
@@ -61,6 +61,11 @@ def _top(p: GemmProblem) -> GemmProblem:
     return replace(p.with_m(octave(p.m)), routing=routing_at(p.routing, 0, 0))
 
 
+def _loss(slowdown: float) -> float:
+    """It grows faster than the time, since the worst m matters as well as the mean."""
+    return math.log(slowdown) + 20 * math.log(slowdown) ** 2
+
+
 @lru_cache(maxsize=4096)
 def _cover(top: GemmProblem, card: Card) -> tuple[GemmConfig, ...]:
     """Pick greedily for the octave that ends at `top`. There is none if no tiled kernel fits."""
@@ -71,7 +76,7 @@ def _cover(top: GemmProblem, card: Card) -> tuple[GemmConfig, ...]:
     below = top.m // 2 if top.m > _FIRST_OCTAVE else 0
     # Round m fill their tiles, and those just above need a further one.
     steps = [below + (top.m - below) * i // _SAMPLES for i in range(_SAMPLES + 1)]
-    ms = sorted({*steps[1:], *(m + 1 for m in steps[:-1:4])} - {0})
+    ms = sorted({*steps[1:], *(m + 1 for m in steps[:-1:2])} - {0})
     losses: dict[GemmKernel, dict[int, float]] = {}
     configs: dict[GemmKernel, GemmConfig] = {}
     for m in ms:
@@ -80,8 +85,8 @@ def _cover(top: GemmProblem, card: Card) -> tuple[GemmConfig, ...]:
         for time, config in predictions:
             kernel = kernel_of(config, operands)
             configs.setdefault(kernel, config)
-            losses.setdefault(kernel, {}).setdefault(m, math.log(time / best))
-    left, chosen = dict.fromkeys(ms, math.log(_HOPELESS)), list[GemmKernel]()
+            losses.setdefault(kernel, {}).setdefault(m, _loss(time / best))
+    left, chosen = dict.fromkeys(ms, _loss(_HOPELESS)), list[GemmKernel]()
 
     def saving(kernel: GemmKernel) -> float:
         return sum(max(0, left[m] - loss) for m, loss in losses[kernel].items()) / len(left)
