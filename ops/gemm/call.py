@@ -163,11 +163,7 @@ def _choice(flags: Flags, rows: Sequence[Winner], options: Options, gpu: Gpu) ->
         for row in rows[:1]:
             fitted = _fitted(row.problem, {**_kernel_flags(row.flags), **flags}, card)
             own = [_with_overlap(fitted, options, card)]
-            if (
-                row.is_alone
-                or fitted.family is BLOCK
-                or row.problem.size_label == problem.size_label
-            ):
+            if row.is_alone or fitted.family is BLOCK or _extents(row.problem) == _extents(problem):
                 yield from own
             if row.is_alone:
                 return
@@ -199,6 +195,10 @@ def _with_overlap(case: GemmCase, options: Options, card: Card) -> GemmCase:
     if objection := case.family.objection(changed.config, case.problem.operands, card.target):
         raise Refusal(objection.reason)
     return changed
+
+
+def _extents(p: GemmProblem) -> tuple[object, ...]:
+    return p.m, p.n, p.k, p.batch, p.groups
 
 
 def _kernel_flags(flags: Flags) -> dict[str, Any]:

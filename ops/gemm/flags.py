@@ -83,7 +83,7 @@ KERNEL_FLAGS = [
 ]
 
 # cutlass_profiler's operations that are a GEMM with some flags. Its scales' sizes imply them too.
-OTHER_NAMES = {"blockwise_gemm": {"scales": "block"}, "grouped_gemm": {"m_per_group": "true"}}
+OTHER_NAMES = {"blockwise_gemm": {"scales": "block"}, "grouped_gemm": {"m_is_one_groups": "true"}}
 
 _NO_RUN_TIME_TYPES = _only("invalid", "types are fixed by --A and --B")
 REPORT_FLAGS = [

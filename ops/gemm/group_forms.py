@@ -61,9 +61,11 @@ FORM_FLAGS = [
         "[MxNxK]...",
         "Or each group's sizes, as cutlass_profiler takes them.",
     ),
-    Flag("m_per_group", booleans, "BOOL", "", is_switch=True),  # --operation=grouped_gemm means it.
     Flag(
-        "top_k", integers(most=1024), "N", ""
+        "m_is_one_groups", booleans, "BOOL", "", is_switch=True
+    ),  # --operation=grouped_gemm means it.
+    Flag(
+        "rows_per_token", integers(most=1024), "N", ""
     ),  # m counts tokens, and each goes to so many groups.
 ]
 _NAMES = frozenset(flag.name for flag in FORM_FLAGS)
@@ -75,7 +77,7 @@ def in_own_terms(flags: Flags, notice: Callable[[str], None]) -> Flags:
         return flags
     own = {name: value for name, value in flags.items() if name not in _NAMES}
     if shapes := flags.get("problem_sizes"):
-        if given := [x for x in ("m", "n", "k", "group_sizes", "top_k") if x in flags]:
+        if given := [x for x in ("m", "n", "k", "group_sizes", "rows_per_token") if x in flags]:
             raise Refusal(f"--problem_sizes and --{given[0]} both give sizes", dict.fromkeys(given))
         m, n, k = shapes[0]
         if shapes.varies_in_n:
@@ -84,8 +86,8 @@ def in_own_terms(flags: Flags, notice: Callable[[str], None]) -> Flags:
             )
             own, n = _transposed(own), m
         return {**own, "n": n, "k": k, "group_sizes": shapes.sizes}
-    factor = flags.get("top_k", 1)
-    if flags.get("m_per_group") and not own.get("group_sizes", "")[:1].isdigit():
+    factor = flags.get("rows_per_token", 1)
+    if flags.get("m_is_one_groups") and not own.get("group_sizes", "")[:1].isdigit():
         own = {"num_groups": 1, "group_sizes": EVEN, **own}
         factor *= own["num_groups"]
     if factor == 1:

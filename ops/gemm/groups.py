@@ -49,8 +49,8 @@ SIZES_FLAG = ProblemFlag(
     _read_sizes,
     "SIZES",
     "even, random, skewed, or sizes such as 100+0+28. [random]",
-    role=Role.DATA,
-    label="sizes {value}",
+    role=Role.BATCH,
+    label="of sizes {value}",
 )
 
 

@@ -245,7 +245,7 @@ def model_rows(
             "d_transform": x.activation,
             **({} if x.name in _UNQUANTIZED else scaled),
             **({"experts_per_token": str(top_k if x.experts else 1)} if top_k else {}),
-            **({"num_groups": str(x.experts), "top_k": str(top_k)} if x.experts else {}),
+            **({"num_groups": str(x.experts), "rows_per_token": str(top_k)} if x.experts else {}),
         }
         for x in layers
         if x.repeats

@@ -22,7 +22,15 @@ from ..protocol import Call, Cells
 from .dist_flag import distribution
 from .distribution import Distribution
 from .epilogue import GATE_RUN, IDENTITY, NONE, Epilogue, transform_flag
-from .groups import COUNT_FLAG, SIZES_FLAG, capacity, completed_groups, group_sizes, routing_at
+from .groups import (
+    COUNT_FLAG,
+    ROUTINGS,
+    SIZES_FLAG,
+    capacity,
+    completed_groups,
+    group_sizes,
+    routing_at,
+)
 from .instructions import ACCUMULATORS, OUTPUTS
 from .kernel import Operands
 from .operands import (
@@ -135,7 +143,8 @@ class GemmProblem:
     def size_label(self) -> str:
         size = f"{self.m}x{self.n}x{self.k}"
         if self.groups:
-            return f"{size} in {self.groups} groups"
+            routing = self.routing if self.routing in ROUTINGS else "given"
+            return f"{size} in {self.groups} {routing} groups"
         return f"{size} x{self.batch}" if self.batch > 1 else size
 
     @property
@@ -225,7 +234,12 @@ class GemmProblem:
 
 PROBLEM_FLAGS = list(identity.declaration(GemmProblem).values())
 TRANSFORM_FLAGS = tuple(x.name for x in PROBLEM_FLAGS if x.name.endswith("_transform"))
-_KIND_FLAGS = (*(x.name for x in PROBLEM_FLAGS if x.role > Role.BATCH), "num_groups", "op_class")
+_KIND_FLAGS = (
+    *(x.name for x in PROBLEM_FLAGS if x.role > Role.BATCH),
+    "num_groups",
+    "group_sizes",
+    "op_class",
+)
 
 
 @lru_cache(maxsize=256)

@@ -204,6 +204,22 @@ def test_only_torchs_grouped_kernel_gives_a_ratio(tileprof):
     ]
 
 
+@pytest.mark.usefixtures("pretend_gpu")
+def test_routings_are_problems_of_their_own_in_files(tileprof, tmp_path):
+    path, line = (
+        tmp_path / "a.csv",
+        "gemm --m=48 --num_groups=3 --n=32 --k=32 --cta_m=64 --cta_n=64",
+    )
+    tileprof(line, "--group_sizes=even,8+8+32", f"--output={path}")
+    assert (
+        "had 1 point"
+        in tileprof(line, "--group_sizes=even,skewed", f"--output={path}", "--resume").err
+    )
+    assert len(tileprof("compare --format=csv", path, path).rows) == 3
+    again = tileprof(f"gemm {LISTED}", f"--problems={path}").rows
+    assert [row["group_sizes"] for row in again] == ["even", "8+8+32", "skewed"]
+
+
 def whole(*shape, dtype=torch.bfloat16):
     return torch.randint(-2, 3, shape, generator=torch.Generator().manual_seed(1)).to(dtype)
 
