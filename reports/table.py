@@ -187,7 +187,8 @@ def _kind(row: Result) -> str:
 
 def _subject(row: Result) -> str:
     size = row.problem.size_label if row.problem else ""
-    return printable(" ".join([*row.labels.values(), size]).strip())
+    labels = (f"{name}={x}" if x.isdigit() else x for name, x in row.labels.items())
+    return printable(" ".join([*labels, size]).strip())
 
 
 def _kernel_labels(rows: Sequence[Result]) -> tuple[list[str], list[str]]:

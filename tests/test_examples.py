@@ -39,8 +39,9 @@ def test_each_command_is_accepted(tileprof, page):
         assert run.code == int(words[0] == "compare"), line + run.err  # nothing was timed
 
 
-def test_the_tutorial_shows_real_output(tileprof):
-    examples = blocks(ROOT / "docs" / "tutorial.md", "console")
+@pytest.mark.parametrize("name", ["tutorial.md", "explain.md"])
+def test_the_page_shows_real_output(tileprof, name):
+    examples = blocks(ROOT / "docs" / name, "console")
     assert examples
     for example in examples:
         command, *shown = example.replace("\\\n", "").splitlines()
@@ -57,6 +58,20 @@ def test_the_python_examples_run():
     names["torch"].testing.assert_close(names["y"], names["x"] @ names["weight"].T)
 
 
+@pytest.mark.usefixtures("pretend_gpu", "launched")
+@pytest.mark.parametrize(
+    ("name", "shape"), [("grouped.md", (64, 256)), ("models.md", (4, 10, 256))]
+)
+def test_the_examples_of_layers_run(launched, name, shape):
+    (text,), names = blocks(ROOT / "docs" / name, "python"), {}
+    exec(text.replace('"cuda"', '"cpu"'), names)
+    assert (set(names["rows"].Disposition), names["y"].shape, len(launched)) == (
+        {"passed"},
+        shape,
+        1,
+    )
+
+
 def test_the_example_of_a_function_is_accepted_and_right():
     (text,), names = blocks(ROOT / "docs" / "own-kernel.md", "python"), {}
     exec(text.replace("m=128", "mode='enumerate', m=128"), names)
@@ -70,7 +85,7 @@ def test_the_example_of_a_function_is_accepted_and_right():
 def test_links_lead_somewhere(page):
     prose = re.sub("```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
     for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", prose):
-        text = (page.parent / target if target else page).read_text()
+        text = (page.parent / target if target else page).read_text(errors="replace")
         headings = re.findall("^#+ (.*)", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
         assert anchor in ["", *anchors], f"{target}#{anchor}"

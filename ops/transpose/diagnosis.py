@@ -58,7 +58,11 @@ def diagnose(case: TransposeCase, card: Card, built: Built) -> Diagnosis:
             "uncoalesced accesses",
             f"a warp's {worst} touches {sectors:.3g} sectors of memory, where {least:.3g} would do",
         ),
-        Cause("conflicts", "bank conflicts", f"the shared tile has {degree}-way bank conflicts"),
+        Cause(
+            "conflicts",
+            "bank conflicts",
+            f"the shared tile takes {degree} turns of the banks where one would do",
+        ),
         Cause(
             "width",
             "narrow accesses",

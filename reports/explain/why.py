@@ -50,7 +50,8 @@ class Why(NamedTuple):
         time, least = (duration(x / 1000) for x in (found.microseconds, found.least_microseconds))
         if causes and (causes[0].share >= _BOUNDING_SHARE or self.suggestion):
             first = causes.pop(0)
-            yield f"It is bound by {first.name}: {first.words}."
+            verb = "is bound by" if first.share >= _BOUNDING_SHARE else "loses most to"
+            yield f"It {verb} {first.name}: {first.words}."
             floor = f"{least}, from {found.limit}"
             yield f"That costs an estimated {first.share:.0%} of {time}. The floor is {floor}."
         else:

@@ -281,7 +281,7 @@ def _conflicts(built: Built) -> str:
         return "the stage's layout splits each copy into more wavefronts and sectors than it needs"
     name = max(inner, key=inner.__getitem__)
     verb = "copying" if name.startswith("copy") else "reading"
-    return f"{verb} {name[-1]} has {worst}-way bank conflicts"
+    return f"{verb} {name[-1]} takes {worst} turns of the banks where one would do"
 
 
 def _of_block(case: GemmCase, kernel: BlockKernel, card: Card) -> Diagnosis:
