@@ -47,8 +47,9 @@ def tune(
     `cases` are in the model's order, and `ready` yields them as they are built.
 
     A burst cannot show what a kernel does at the power limit, so the model's favourites join the
-    fastest on the shortlist. Only the last pass is final: it is a fresh measurement, and the noise
-    that favoured a finalist does not flatter its figure.
+    fastest on the shortlist, and its first choice joins the finalists unless it is far behind.
+    Only the last pass is final: it is a fresh measurement, and the noise that favoured a finalist
+    does not flatter its figure.
     """
     outcomes = {case: measure([case], timing.SCREEN)[0] for case in ready}
 
@@ -62,7 +63,8 @@ def tune(
     field = list(dict.fromkeys(chain(*zip(favourites, cycle(fastest), strict=False))))[:SHORTLISTED]
     if len(field) > FINALISTS:
         outcomes.update(zip(field, measure(field, timing.SHORTLIST), strict=True))
-        field = leaders(field, FINAL_MARGIN)[:FINALISTS]
+        close = [case for case in leaders(field, SHORTLIST_MARGIN) if case == cases[0]]
+        field = list(dict.fromkeys([*leaders(field, FINAL_MARGIN)[:FINALISTS], *close]))
     while field := field or leaders(outcomes, 1)[:1]:
         outcomes.update(zip(field, measure(field, timing.FINAL), strict=True))
         if any(outcomes[case].final for case in field):

@@ -119,6 +119,14 @@ def test_the_reported_time_is_the_second_measurement():
     assert (outcomes["good"].time.milliseconds, outcomes["slow"].final) == (1.01, False)
 
 
+@pytest.mark.parametrize(("briefly", "best"), [(1.05, "chosen"), (1.2, "second")])
+def test_the_models_choice_is_a_finalist_unless_it_is_far_behind(briefly, best):
+    screened = {"chosen": briefly, "second": 1.0, "third": 1.01, "fourth": 1.015}
+    final = {"chosen": 0.98, "second": 1.0, "third": 1.01}
+    outcomes = tuning.tune(list(screened), screened, _measurer(screened, final))
+    assert min(outcomes, key=lambda case: tuning.rank(outcomes[case])) == best
+
+
 def test_when_the_finalist_breaks_down_the_next_best_is_measured():
     screened = {"stale": 1.0, "slow": 2.0}
     outcomes = tuning.tune(

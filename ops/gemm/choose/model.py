@@ -164,6 +164,12 @@ class Grid:
         return (self.input_bytes + output) * self.cycles_per_byte
 
     @property
+    def c_share(self) -> Any:
+        """C's part of the bytes that move: where it is small, beta changes little."""
+        read = self.m * self.n * self.p.batch * self.model.traits.c_bytes
+        return read * self.cycles_per_byte / self.least_memory
+
+    @property
     def l2_bytes(self) -> Any:
         """The bytes that L2 serves for each SM. Multicast serves a cluster at once."""
         model, t = self.model, self.model.traits
@@ -356,7 +362,7 @@ class Launch:
                 t.a_along_k,
                 t.b_along_k,
                 t.promotes,
-                t.c_bytes / 2,
+                np.minimum(1, 4 * grid.c_share),
                 grid.skewed(128),
             ),
             *(self.overlaps, self.stream, self.in_cluster, self.mode == Mode.PARALLEL),

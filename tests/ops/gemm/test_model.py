@@ -41,3 +41,11 @@ def test_slices_that_are_given_never_go_into_a_cluster_unasked():
     given = case("gemm m=8 n=4096 k=14336 split_k_slices=2").config
     asked = case("gemm m=8 n=4096 k=14336 cluster_k=2").config
     assert [(x.split_k_slices, x.cluster_k) for x in (given, asked)] == [(2, 1), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    "sizes", ["m=128 n=4096 k=14336", "m=16 n=4096 k=4096", "m=256 n=256 k=65536"]
+)
+def test_a_c_that_is_small_beside_a_and_b_does_not_change_the_choice(sizes):
+    plain, with_c = (case(f"gemm {sizes} A=bf16 beta={beta}").config for beta in (0, 1))
+    assert with_c == plain
