@@ -27,6 +27,8 @@ _SHORT_SIDE = 64  # Up to here, tiles come in steps of 8.
 _CUT_WAVES = 0.3  # About what it costs to cut the last wave along k.
 _PARTED = 0.1  # What `parts_readers` costs. On an H100 it was from nothing to 30%.
 _COPIED_BYTE = 1 / 40  # The cycles in which cp.async brings a byte from L2 to an SM.
+# Only wgmma kernels are fitted. Near ties among the others go to the one that asks less of L2.
+_UNFITTED_TRAFFIC = 0.25
 
 
 class Mode(IntEnum):
@@ -118,6 +120,7 @@ class Model:
             change[close] = correction(launch.features(close), layers)
             cycles = cycles * np.exp(change)
         settled = launch.settled(cycles, energies)
+        settled = settled + ~wgmma * launch.l2 * _UNFITTED_TRAFFIC
         # Of two kernels that do the same, the plainer one comes first.
         plainer = (
             settled * (1 + launch.repeats_simpler / 4 + launch.parts_readers * _PARTED)
