@@ -1,50 +1,83 @@
-"""Draws the manual's pictures, from the results files beside them.
+"""Draws the manual's pictures. It needs no GPU.
 
-    python tools/make_pictures.py [--measure]
+    python tools/make_pictures.py
 
-`--measure` first makes those files again, and the timeline. It needs a Hopper GPU.
+The plots take their figures from the tables of docs/benchmarks.md, so run it when those change.
 """
 
 import shlex
 import sys
-import tempfile
+from itertools import takewhile
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from tileprof.cli.main import execute
 
-FOLDER = Path(__file__).parent.parent / "docs" / "pictures"
-TILE = "--schedule=pingpong --cta_m=128 --cta_n=128 --cta_k=64 --swap_ab=false"
-MEASURED = {
-    "core": "gemm --suite=core",
-    "ladder": "transpose --m=2048 --n=4096 --variant=all",
+DOCS = Path(__file__).parent.parent / "docs"
+# Each line of the plot of ratios: the section of its table, and the columns.
+RATIOS = {
+    "core suite, bf16": ("The core suite", ["Ratio"]),
+    "Llama-3-8B's layers": ("Llama-3-8B's layers", ["m = 16", "m = 128", "m = 2048"]),
+    "bias and activation": ("Fused layers", ["Ratio"]),
+    "gates": ("Gated layers", ["Ratio"]),
+    "fp8, tensor scales": ("Scaled fp8", ["tensor"]),
+    "fp8, row scales": ("Scaled fp8", ["row"]),
+    "fp8, block scales": ("Scaled fp8", ["block"]),
+    "experts": ("Layers of experts", ["Tuned"]),
 }
-TRACED = f"gemm --m=2048 --n=4096 --k=1024 {TILE}"
 LAYOUTS = {
     "plain": '"(8,32):(32,1)" --dtype=tf32 --access=ldmatrix',
     "swizzled": '"(8,32):(32,1)" --dtype=tf32 --access=ldmatrix --swizzle=3,2,3',
 }
 
 
-def run(line: str, *more: str) -> None:
-    if code := execute([*shlex.split(line), *more]):
-        sys.exit(code)
+def column(section: str, name: str) -> dict[str, float]:
+    """Return the figures above the means, by the cells before them."""
+    text = (DOCS / "benchmarks.md").read_text(encoding="utf-8").split(f"## {section}\n")[1]
+    rows = (
+        [cell.strip(" `†") for cell in line.split("|")[1:-1]] if line.startswith("|") else []
+        for line in text.splitlines()
+    )
+    place = next(row for row in rows if name in row).index(name)
+    _, *body = takewhile(lambda row: row and "geometric mean" not in row, rows)
+    return {" ".join(row[:place]): float(row[place]) for row in body}
 
 
-def measure() -> None:
-    for name, line in MEASURED.items():
-        run(line, f"--output={FOLDER / name}.csv")
-    with tempfile.TemporaryDirectory() as folder:
-        run(TRACED, f"--timeline={folder}/timeline.json")
-        (FOLDER / "timeline.png").write_bytes(Path(folder, "timeline.png").read_bytes())
+def speed() -> Figure:
+    figure = Figure((7, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for label, (section, names) in RATIOS.items():
+        ratios = [ratio for name in names for ratio in column(section, name).values()]
+        axes.scatter(ratios, [label] * len(ratios), alpha=0.6, color="C0")
+    axes.axvline(1, color="black", linewidth=1)
+    axes.invert_yaxis()
+    axes.grid(axis="x", alpha=0.3)
+    axes.set(xlabel="times as fast as torch's best call", title="Each tuned shape, on an H100")
+    return figure
+
+
+def ladder() -> Figure:
+    figure = Figure((7, 3.2), layout="constrained")
+    axes, rates = figure.subplots(), column("Transposes", "GB/s")
+    shares = list(column("Transposes", "Share of a copy").values())
+    bars = axes.barh(list(rates), shares, color=["C7" if x == "torch" else "C0" for x in rates])
+    axes.bar_label(
+        bars, [f"{rate:.0f} GB/s" for rate in rates.values()], padding=-58, color="white"
+    )
+    axes.invert_yaxis()
+    axes.set(xlim=(0, 1), xlabel="share of a copy's rate", title="2048 x 4096 in f32, on an H100")
+    return figure
 
 
 def main() -> None:
-    if "--measure" in sys.argv:
-        measure()
-    for name in MEASURED:
-        run("plot", f"{FOLDER / name}.csv", f"--output={FOLDER / name}.png")
+    folder = DOCS / "pictures"
+    folder.mkdir(exist_ok=True)
+    for draw in (speed, ladder):
+        draw().savefig(folder / f"{draw.__name__}.png", dpi=110)
     for name, layout in LAYOUTS.items():
-        run(f"layout {layout}", f"--output={FOLDER / name}.png")
+        if code := execute(["layout", *shlex.split(layout), f"--output={folder / name}.png"]):
+            sys.exit(code)
 
 
 if __name__ == "__main__":
