@@ -202,6 +202,12 @@ _FAMILIES = {
     "gpt2": _gpt2,
     "bert": _bert,
 }
+# Qwen's vision models rename their language models, whose layers are the same.
+_RENAMED = {
+    **dict.fromkeys(("qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"), "qwen2"),
+    "qwen3_vl_text": "qwen3",
+    "qwen3_vl_moe_text": "qwen3_moe",
+}
 
 
 def _scales(quantization: Any) -> str:
@@ -222,6 +228,10 @@ def model_rows(
     if isinstance(text := fields.get("text_config"), Mapping):
         notice("Only the layers of the config's text_config are listed.")
         fields = {**fields, **{name: value for name, value in text.items() if value is not None}}
+    elif "vision_config" in fields:
+        notice("The layers of the config's vision_config are not listed.")
+    if kind := _RENAMED.get(str(fields.get("model_type"))):
+        fields = {**fields, "model_type": kind}
     c = _Config(fields, tp)
     layers = list(c.choice("model_type", _FAMILIES)(c))
     top_k = c.size("num_experts_per_tok") if any(x.experts for x in layers) else 0

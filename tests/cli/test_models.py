@@ -121,6 +121,17 @@ def test_experts_count_in_the_pass_of_their_tokens(run):
     assert f"at m=8: {total:.4g} ms" in done.err
 
 
+def test_qwens_vision_models_have_the_layers_of_their_language_models(run):
+    def found(config):
+        return layers(run(config), "n", "k", "bias")
+
+    qwen2, qwen3 = ({**LLAMA, "head_dim": 64, "model_type": x} for x in ("qwen2", "qwen3"))
+    flat = {**qwen2, "model_type": "qwen2_5_vl", "vision_config": {}}
+    nested = {"model_type": "qwen3_vl", "text_config": {**qwen3, "model_type": "qwen3_vl_text"}}
+    assert found(flat) == found(qwen2) != found(qwen3) == found(nested)
+    assert "vision_config are not listed" in run(flat).err
+
+
 def test_bias_and_scales_follow_the_config(run):
     qwen = {**LLAMA, "model_type": "qwen2"}
     done = run({"model_type": "other", "text_config": qwen, "quantization_config": FP8})
