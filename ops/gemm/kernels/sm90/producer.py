@@ -1,0 +1,92 @@
+"""The warps that fill the ring: one loads tiles with TMA, and the next copies any block scales."""
+
+from typing import Any
+
+import cutlass
+from cutlass import Int32, cute
+
+from ....kernels import memory
+from ....kernels.tiles import Fixed
+from ....timeline import Phase
+from ...arguments import Overlap
+from ..tensors import Place
+from ..tile_scheduler import Unit
+from .block import Block, Descriptors
+from .pipeline import Loader, Position
+
+
+def _k_order(unit: Unit, index: Any) -> tuple[Any, Any]:
+    """Every second unit runs k backwards, and so begins with what the last one left in L2."""
+    return unit.k_first + (index & 1) * (unit.k_count - 1), 1 - 2 * (index & 1)
+
+
+@cute.jit
+def copy_scales(block: Any) -> None:
+    ring, at = block.ring, Position(Int32(0), Int32(0))
+    block.await_launch_before()
+    for index in cutlass.range(block.unit_count(), unroll=1):
+        unit = block.unit(index)
+        sources, (first, step) = ring.scales.sources(block.place(unit)), _k_order(unit, index)
+        for k_tile in cutlass.range(unit.k_count, unroll=1):
+            ring.await_empty(at)
+            ring.scales.fill(at.stage, sources, first + step * k_tile)
+            at = ring.next(at)
+    memory.emit("cp.async.wait_all;", [], [])
+
+
+class Producer(Fixed):
+    def __init__(self, block: Block, tma: Descriptors, weights_policy: Any) -> None:
+        self.block, self.ring = block, block.ring
+        self.loader = Loader(block.kernel, block.ring, tma.inputs, block.rank, weights_policy)
+
+    @cute.jit
+    def run(self, overlap: Overlap) -> None:
+        block, at = self.block, Position(Int32(0), Int32(0))
+        count = block.unit_count()
+        if cutlass.const_expr(block.kernel.is_grouped):  # noqa: SIM102
+            if count == 0:
+                block.await_barriers()
+        for index in cutlass.range(count, unroll=1):
+            with block.probe.span(Phase.LOADING):
+                at = self._load(index, at, overlap)
+        # Any earlier, and the next launch takes the idle SMs out of turn, at up to 14% (H100).
+        cute.arch.griddepcontrol_launch_dependents()
+        if cutlass.const_expr(self.ring.peers > 1):
+            # Neighbours signal this block's barriers, so it must outlive their last release.
+            for _ in cutlass.range(block.kernel.stages, unroll=1):
+                self.ring.await_empty(at)
+                at = self.ring.next(at)
+        block.probe.finish()
+
+    @cute.jit
+    def _load(self, index: Any, at: Position, overlap: Overlap) -> Position:
+        block, unit = self.block, self.block.unit(index)
+        where, loaded = block.place(unit), Int32(0)
+        if index == 0:
+            loaded = self._start(unit, where, overlap)
+            at = self.ring.skip(at, loaded)
+        first, step = _k_order(unit, index)
+        for k_tile in cutlass.range(loaded, unit.k_count, unroll=1):
+            self.loader.fill(at, where, first + step * k_tile)
+            at = self.ring.next(at)
+        if cutlass.const_expr(block.c is not None):  # noqa: SIM102
+            if unit.parts == 1:
+                at = block.c.fill(at, where)
+        return at
+
+    @cute.jit
+    def _start(self, unit: Unit, where: Place, overlap: Overlap) -> Any:
+        """Wait for the barriers, then for the launch before. Return the k-tiles that are loaded."""
+        loader, weights = self.loader, self.block.kernel.weights_side
+        for i in cutlass.range(cutlass.min(unit.k_count, overlap.prefetched), unroll=1):
+            loader.prefetch(weights, where, unit.k_first + i)
+        memory.emit("// the first tile is worked out before the wait", [], where[:3])
+        self.block.await_barriers()
+        preloaded = cutlass.min(unit.k_count, overlap.preloaded)
+        for i in cutlass.range(preloaded, unroll=1):
+            self.ring.acquire(Position(i, Int32(0)), loader.bytes)
+            loader.issue(weights, i, where, unit.k_first + i)
+        self.block.await_launch_before()
+        for i in cutlass.range(preloaded, unroll=1):
+            loader.issue(1 - weights, i, where, unit.k_first + i)
+        return preloaded
