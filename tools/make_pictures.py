@@ -13,6 +13,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from tileprof.cli.main import execute
+from tileprof.reports.figures import new_figure
 
 DOCS = Path(__file__).parent.parent / "docs"
 # Each line of the plot of ratios: the section of its table, and the columns.
@@ -45,7 +46,7 @@ def column(section: str, name: str) -> dict[str, float]:
 
 
 def speed() -> Figure:
-    figure = Figure((7, 3.2), layout="constrained")
+    figure = new_figure(7, 3.2)
     axes = figure.subplots()
     for label, (section, names) in RATIOS.items():
         ratios = [ratio for name in names for ratio in column(section, name).values()]
@@ -58,7 +59,7 @@ def speed() -> Figure:
 
 
 def ladder() -> Figure:
-    figure = Figure((7, 3.2), layout="constrained")
+    figure = new_figure(7, 3.2)
     axes, rates = figure.subplots(), column("Transposes", "GB/s")
     shares = list(column("Transposes", "Share of a copy").values())
     bars = axes.barh(list(rates), shares, color=["C7" if x == "torch" else "C0" for x in rates])
@@ -74,7 +75,7 @@ def main() -> None:
     folder = DOCS / "pictures"
     folder.mkdir(exist_ok=True)
     for draw in (speed, ladder):
-        draw().savefig(folder / f"{draw.__name__}.png", dpi=110)
+        draw().savefig(folder / f"{draw.__name__}.png")
     for name, layout in LAYOUTS.items():
         if code := execute(["layout", *shlex.split(layout), f"--output={folder / name}.png"]):
             sys.exit(code)
