@@ -108,6 +108,8 @@ def test_a_sweep_keeps_to_one_family_or_says_that_it_cannot(tileprof):
     alone = {tileprof(line, f"--stages={x}").rows[0]["schedule"] for x in (2, 3, 4)}
     swept = tileprof(line, "--stages=2,3,4")
     assert (len(alone) > 1, len({row["schedule"] for row in swept.rows})) == (True, 1)
+    taller = tileprof(line.replace("cta_m=64", "cta_m=128"), "--stages=2,3,4")
+    assert len({row["schedule"] for row in taller.rows}) == 1
     assert "so the sweep mixes multistage and" in tileprof(line, "--inst_m=16,64").err
 
 
