@@ -5,7 +5,7 @@ import math
 from ..hardware.banks import SECTOR_BYTES
 from ..hardware.targets import Card
 from .case import TransposeCase
-from .kernel import ALIGNED, LINE_BYTES, NEXT_LINE_ROWS
+from .kernel import ALIGNED, LINE_BYTES, NEXT_LINE_ROWS, TransposeKernel
 
 # The variants that may be chosen, and their relative times on large matrices (H100 and H200).
 VARIANT_TIMES = {
@@ -16,8 +16,6 @@ VARIANT_TIMES = {
     "prefetched": 1.2,  # See `_prefetched_time` for the problems that suit it.
 }
 _LONG_RUN = 2 * LINE_BYTES  # Memory serves longer runs of bytes no better.
-_BEST_TILE_BYTES = {"realigned": 13000, "prefetched": 32768}
-_USUAL_TILE_BYTES = 22000
 # In a smaller matrix the first and last waves count for more than the pattern that memory sees.
 _LEAST_STREAMED_BYTES = 32 * 2**20
 _PREFETCHED_GBPS_PER_SM = 26  # This is an H100's. Faster memory has not been measured.
@@ -39,6 +37,12 @@ def relative_time(case: TransposeCase, card: Card) -> float:
     )
 
 
+def _best_tile_bytes(kernel: TransposeKernel) -> int:
+    if kernel.variant == "prefetched":  # Its rows and its columns must both be long runs.
+        return max(32768, _LONG_RUN**2 // kernel.element_bytes)
+    return 13000 if kernel.variant == "realigned" else 22000
+
+
 def _coverage(case: TransposeCase) -> float:
     """Divide the elements of all tiles by those of the matrices."""
     problem, kernel = case.problem, case.kernel
@@ -51,7 +55,7 @@ def _prefetched_time(case: TransposeCase, card: Card) -> float:
     suits = (
         problem.bytes // 2 >= _LEAST_STREAMED_BYTES
         and kernel.cta_m * kernel.element_bytes == _LONG_RUN
-        and kernel.tile_bytes == _BEST_TILE_BYTES["prefetched"]
+        and kernel.tile_bytes == _best_tile_bytes(kernel)
         and problem.m % kernel.cta_m == 0
         and _coverage(case) < 1.03
     )
@@ -88,7 +92,7 @@ def _writing_time(case: TransposeCase) -> float:
 def _block_time(case: TransposeCase) -> float:
     kernel, size = case.kernel, case.kernel.element_bytes
     tile_bytes = kernel.cta_m * kernel.cta_n * size
-    best_bytes = _BEST_TILE_BYTES.get(kernel.variant, _USUAL_TILE_BYTES)
+    best_bytes = _best_tile_bytes(kernel)
     accesses = tile_bytes / kernel.threads.total / kernel.access_bytes
     best_accesses = {
         "vectorized": {1: 4, 2: 16}.get(size, 8),

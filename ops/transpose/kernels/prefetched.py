@@ -27,7 +27,8 @@ _GROUP_TILES = 32
 
 @cute.jit
 def launch(kernel: cutlass.Constexpr, args: TransposeArguments, stream: Any) -> None:
-    matrices, carveout = grid.matrices(kernel, args), grid.carveout(vectorized.FEW_BLOCKS_BYTES)
+    matrices = grid.matrices(kernel, args)
+    carveout = grid.carveout(max(vectorized.FEW_BLOCKS_BYTES, kernel.shared_bytes + 1024))
     grid.launch(_transpose, kernel, args, matrices, stream, preferred_smem_carveout=carveout)
 
 

@@ -74,7 +74,10 @@ def store(kernel: TransposeKernel, shared: SharedTile, target: GlobalTile, threa
     # vectors. Where the tile is low, or square patches would leave threads idle, they read words.
     squares = cute.size(kernel.tile) // kernel.access_elements**2
     is_tall = kernel.cta_m >= _LANES_DOWN * kernel.access_elements
-    if is_tall and 2 * squares >= kernel.threads.total:
+    if is_tall and kernel.variant == "prefetched" and kernel.element_bytes == 1:
+        # Alone on its SM, a block gains 1% from sooner stores, for all a two-way conflict (H100).
+        lanes_down, patch_bytes = _LANES_DOWN, kernel.word_bytes
+    elif is_tall and 2 * squares >= kernel.threads.total:
         lanes_down, patch_bytes = _LANES_DOWN, VECTOR_BYTES
     else:
         lanes_down, patch_bytes = _VECTORS_IN_BANKS, kernel.word_bytes
