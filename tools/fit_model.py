@@ -31,11 +31,7 @@ from tileprof.ops.gemm.problem import PROBLEM_FLAGS, GemmProblem, make_problem
 from tileprof.ops.hardware.targets import KNOWN_CARDS
 
 TIMES = Path(__file__).with_name("times")
-REPLAY_MICROSECONDS = 2.5  # Between two replays of a graph.
 LEVEL = 0.3  # The weight of a problem's mean error, which changes no ranking.
-# A burst just after a settled run is this much slower, and recovers over about so many rows.
-STILL_THROTTLED, RECOVERY_ROWS = 0.05, 14
-STALLED = 1.35
 PRIOR = 0.02  # The pull on each constant's logarithm towards its starting value.
 NETWORKS, WIDTH, EPOCHS = 4, 24, 1000
 
@@ -60,8 +56,7 @@ class Times:
         sizes = Sizes(*(rows[x].to_numpy(float) for x in ("m", "n", "k", "batch_count", "use_pdl")))
         self.grid = Grid(Model.of(kernels, card), sizes)
         self.split = Split(*map(np.concatenate, zip(*map(split_of, configs), strict=True)))
-        microseconds = rows.microseconds - REPLAY_MICROSECONDS / rows.launches
-        self.cycles = microseconds.to_numpy() * CYCLES_PER_MICROSECOND
+        self.cycles = rows.microseconds.to_numpy() * CYCLES_PER_MICROSECOND
 
     def launch(self, values: Constants) -> Launch:
         return Launch(self.grid, self.split, values)
@@ -87,6 +82,11 @@ class Sample:
 
     def features(self, values: Constants) -> Any:
         return self.of_launches(values, lambda launch: launch.features(slice(None)))
+
+    def corrected(self, values: Constants, layers: list[tuple[Any, Any]]) -> Any:
+        is_wgmma = self.of_launches(values, lambda launch: launch.t.wgmma)
+        change = correction.correction(self.features(values), layers)
+        return self.predicted(values) + is_wgmma * change
 
     def errors(self, predicted: Any) -> Any:
         errors = predicted - self.measured
@@ -117,6 +117,7 @@ def fit_positive(start: Any, errors: Callable[[Any], Any]) -> Any:
 def fit_correction(sample: Sample, values: Constants) -> list[tuple[Any, Any]]:
     torch.manual_seed(0)
     features, group = torch.tensor(sample.features(values)), torch.tensor(sample.group)
+    is_wgmma = torch.tensor(sample.of_launches(values, lambda launch: launch.t.wgmma > 0))
     missed = torch.tensor(sample.predicted(values) - sample.measured, dtype=torch.float32)
     shapes = [(features.shape[1], WIDTH), (WIDTH, WIDTH), (WIDTH, 1)]
     layers = [
@@ -131,7 +132,7 @@ def fit_correction(sample: Sample, values: Constants) -> list[tuple[Any, Any]]:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.02, total_steps=EPOCHS)
     totals = torch.bincount(group, weights)
     for _ in range(EPOCHS):
-        errors = missed + correction.outputs(features, layers, torch.tanh)
+        errors = missed + is_wgmma * correction.outputs(features, layers, torch.tanh)
         means = torch.zeros(NETWORKS, len(totals)).index_add(1, group, errors * weights) / totals
         errors = errors - (1 - LEVEL) * means[:, group]
         optimiser.zero_grad()
@@ -158,18 +159,12 @@ def fit_energies(settled: Sample, values: Constants) -> Energies:
 def read_times() -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the rows of bursts, and the settled ones with their kernels' bursts beside them."""
     files = sorted(TIMES.glob("*.csv.xz"))
-    rows = pd.concat((pd.read_csv(x, low_memory=False) for x in files), ignore_index=True)
+    tables = (pd.read_csv(x, low_memory=False).assign(run=x.name) for x in files)
+    rows = pd.concat(tables, ignore_index=True)
     names = [flag.name for flag in PROBLEM_FLAGS if flag.name in rows]
-    rows["problem"] = rows.groupby(names, dropna=False).ngroup()
-    keys = ["card", "problem", *(name for name in GemmConfig._fields if name in rows)]
-    since = rows.groupby(rows.settled.cumsum()).cumcount()
-    slowed = np.where(rows.settled, 1, 1 + STILL_THROTTLED * np.exp(-since / RECOVERY_ROWS))
-    bursts = rows.assign(microseconds=rows.microseconds / slowed)[~rows.settled]
-    # A stall of the host shows as one time far above that of the same kernel, overlapped or not.
-    twins = bursts.groupby([name for name in keys if name != "use_pdl"]).microseconds
-    bursts = bursts[bursts.microseconds < STALLED * twins.transform("min")]
-    times = bursts.assign(burst=bursts.microseconds - REPLAY_MICROSECONDS / bursts.launches)
-    return bursts, rows[rows.settled].merge(times.groupby(keys).burst.min().reset_index(), on=keys)
+    rows["problem"] = rows.groupby(["run", *names], dropna=False).ngroup()
+    settled = rows.dropna(subset="settled")
+    return rows, settled.assign(burst=settled.microseconds, microseconds=settled.settled)
 
 
 def main() -> None:
@@ -183,8 +178,7 @@ def main() -> None:
     values = fit_positive(Constants(), lambda x: sample.errors(sample.predicted(x)))
     print("The formulas alone lose", judged.regret(judged.predicted(values)))
     layers = fit_correction(sample, values)
-    corrected = judged.predicted(values) + correction.correction(judged.features(values), layers)
-    print("With the correction they lose", judged.regret(corrected))
+    print("With the correction they lose", judged.regret(judged.corrected(values, layers)))
     if not holds_out:
         fitted = {
             "constants": values._asdict(),

@@ -2,19 +2,20 @@
 
     python tools/measure_model.py tools/times/h200.csv.xz
 
-Each problem gets the model's favourites, blurred so that its mistakes show too. All are timed in a
-short burst. For a large problem, the fastest are timed again once the clock has settled.
+Each problem gets the model's favourites, blurred so that its mistakes show too. They take turns in
+short bursts. At the end, a large problem's fastest are timed again once the clock has settled.
 """
 
 import argparse
 import math
 import random
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import islice
+from typing import NamedTuple
 
 import pandas as pd
 import torch
@@ -31,63 +32,91 @@ from tileprof.profiles.device import find_device
 
 # Kinds of problem, with their shares of the sample.
 KINDS = {
-    "A=bf16": 14,
-    "A=bf16 beta=1": 1,
+    "A=bf16": 24,
+    "A=bf16 beta=1": 4,
     "A=bf16 bias=n d_transform=gelu_tanh": 1,
     "A=bf16 d_transform=swiglu": 1,
     "A=e4m3 scales=row": 2,
     "A=e4m3 scales=block": 2,
-    "A=f16:column B=f16:column D=f16:column": 3,
+    "A=f16:column B=f16:column D=f16:column": 11,
     "A=f16:column B=f16:row D=f16:column": 1,
-    "A=f16:row B=f16:column D=f16:column": 1,
+    "A=f16:row B=f16:column D=f16:column": 4,
 }
-M_RANGES = [(1, 256), (64, 2048), (256, 8192)]
-FLOPS = (2e7, 7e11)
+M_RANGES = [(1, 256), (32, 1024), (128, 8192)]
+LEAST_FLOPS = 2e6
 POWER_LIMITED_FLOPS = 8e9
 POOL_BYTES = 2**31
+GRAPH_MICROSECONDS, SETTLING_MICROSECONDS = 250, 130_000
+REPLAY_MICROSECONDS = 2.5  # Between two replays of a graph.
 
 
-def draw_request(
-    rng: random.Random, kinds: Sequence[str], ms: Sequence[Sequence[int]]
-) -> GemmRequest:
+def draw_request(rng: random.Random, options: argparse.Namespace) -> GemmRequest:
     def size(low: int, high: int, units: Sequence[int]) -> int:
         unit = rng.choice(units)
         return max(1, round(low * (high / low) ** rng.random() / unit)) * unit
 
+    kinds = options.kind or [*KINDS]
     kind = rng.choices(kinds, [KINDS[kind] for kind in kinds])[0]
     while True:
-        m = size(*rng.choice(ms), [1, 8, 16, 64])
-        n, k = size(512, 32768, [64, 256, 1024]), size(512, 16384, [16, 64, 256, 1024, 1024])
+        m = size(*rng.choice(options.m or M_RANGES), [1, 1, 8, 16, 64])
+        n = size(512, rng.choice([12288, 32768]), [32, 64, 256, 512, 1024])
+        k = size(512, rng.choice([8192, 16384]), [16, 64, 256, 512, 1024])
         if rng.random() < 0.1:
-            n, k = size(64, 1024, [64]), size(256, 131072, [256])
+            n, k = size(64, 1024, [64]), size(128, 524288, [32, 256])
         if ":column" in kind:  # The long side comes first, and is contiguous in D.
-            m, n = n, max(m, 8) // 8 * 8
-        if FLOPS[0] < 2 * m * n * k < FLOPS[1] and (m + n) * k + 2 * m * n < 2**28:
+            m, n = n, max(m, 8) // 8 * 8 if "B=f16:row" in kind else m
+        if LEAST_FLOPS < 2 * m * n * k < options.flops and (m + n) * k + 2 * m * n < 2**28:
             break
     words = f"m={m} n={n} k={k} {kind}".split()
     (flags,) = GEMM.points(GEMM.axes({name: [x] for name, x in (w.split("=") for w in words)}))
-    return GemmRequest.from_flags({**flags, "use_pdl": True})
+    return GemmRequest.from_flags(
+        {**flags, "use_pdl": ":column" not in kind and rng.random() < 0.5}
+    )
 
 
 def draw_cases(rng: random.Random, request: GemmRequest) -> list[GemmCase]:
-    """Return the best few, further ones at ever longer intervals, and some that split k."""
-    ranked = request.ranked(known_cards(TARGETS["sm_90a"])[0])
-    cases = [case for case in islice(ranked, 500) if case.kernel.persistent]
-    drawn = [case for rank, case in enumerate(cases) if rng.random() < 40 / (rank + 40)]
-    of_each_split = {case.kernel.split: case for case in reversed(cases)}
-    return list(dict.fromkeys([*drawn[:2], *of_each_split.values(), *drawn]))
+    """Return the best few, further ones at ever longer intervals, and one of each other sort."""
+    cases = list(islice(request.ranked(known_cards(TARGETS["sm_90a"])[0]), 400))
+    hopper = (case for case in cases if case.kernel.persistent)
+    drawn = [case for rank, case in enumerate(hopper) if rng.random() < 25 / (rank + 25)]
+    sorts = {x.kernel.persistent and x.kernel.split: x for x in reversed(cases)}
+    return list(dict.fromkeys([*drawn[:2], *sorts.values(), *drawn]))
 
 
 def sample(options: argparse.Namespace) -> list[list[GemmCase]]:
     """Compiling costs far more than timing, so only the most wanted kernels are kept."""
-    rng, kinds, ms = random.Random(options.seed), options.kind or [*KINDS], options.m or M_RANGES
-    drawn = [draw_cases(rng, draw_request(rng, kinds, ms)) for _ in range(options.problems)]
+    rng = random.Random(options.seed)
+    drawn = [draw_cases(rng, draw_request(rng, options)) for _ in range(options.problems)]
     wanted: Counter[object] = Counter()
     for cases in drawn:
         for rank, case in enumerate(cases):
             wanted[case.kernel] += 1 / (rank + 2)
     kept = {kernel for kernel, _ in wanted.most_common(options.kernels)}
     return [[case for case in cases if case.kernel in kept][: options.each] for cases in drawn]
+
+
+class Graph(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    launches: int
+
+    def replay(self, count: int = 1) -> Callable[[], float]:
+        """Enqueue replays. Return what later gives the microseconds of a launch."""
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(count):
+            self.graph.replay()
+        end.record()
+
+        def microseconds() -> float:
+            end.synchronize()
+            each = 1000 * start.elapsed_time(end) / count - REPLAY_MICROSECONDS
+            return round(each / self.launches, 3)
+
+        return microseconds
+
+
+def rough_microseconds(p: GemmProblem) -> float:
+    return 3 + max(p.flops / 650e6, p.bytes / 2.8e6)
 
 
 class Timer:
@@ -118,62 +147,68 @@ class Timer:
                 offset += (math.prod(p.shape(tensor)) * tensor.dtype.size + 1023) // 1024 * 1024
             yield addresses
 
-    def graph(self, case: GemmCase) -> Callable[[int], list[float]]:
-        """Return a function that gives the microseconds of a launch in each of some replays."""
+    def graph(self, case: GemmCase) -> Graph:
         kernel, stream = self._load(case.kernel), torch.cuda.current_stream().cuda_stream
         memory = (self._scratch.data_ptr(), kernel.resident, self._counters.data_ptr())
         launches = [
             kernel.bind(case.arguments({x: case.packed(x, at[x]) for x in at}, *memory), stream)
             for at in self._addresses(case.problem)
         ]
-        launches *= math.ceil((2 if case.problem.flops > 1e11 else 6) / len(launches))
+        launches *= math.ceil(GRAPH_MICROSECONDS / rough_microseconds(case.problem) / len(launches))
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin()
         for launch in launches:
             launch()
         graph.capture_end()
+        return Graph(graph, len(launches))
 
-        def replay(count: int) -> list[float]:
-            events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
-            for event in events:
-                graph.replay()
-                event.record()
-            events[-1].synchronize()
-            pairs = pairwise(events)
-            return [1000 * start.elapsed_time(end) / len(launches) for start, end in pairs]
+    def bursts(self, cases: Sequence[GemmCase]) -> dict[GemmCase, float]:
+        """Time one problem's cases. Those that may overlap are timed both ways."""
+        plain = (replace(case, config=case.config._replace(use_pdl=False)) for case in cases)
+        graphs = {case: self.graph(case) for case in dict.fromkeys([*plain, *cases])}
+        p, times = cases[0].problem, defaultdict(list)
+        for case, graph in [*graphs.items()] * 3:
+            if p.flops > POWER_LIMITED_FLOPS:  # Half the time idle keeps the clock up.
+                torch.cuda._sleep(int(1800 * rough_microseconds(p) * graph.launches))
+            times[case].append(graph.replay())
+        return {case: min(read() for read in reads) for case, reads in times.items()}
 
-        replay.launches = len(launches)
-        return replay
+    def settled(
+        self, bursts: dict[GemmCase, float], count: int
+    ) -> Iterator[tuple[GemmCase, float]]:
+        """Time every second one of a large problem's fastest again."""
+        plain = (case for case in sorted(bursts, key=bursts.get) if not case.config.use_pdl)
+        for case in islice(plain, 0, 2 * count, 2):
+            if case.problem.flops > POWER_LIMITED_FLOPS:
+                graph = self.graph(case)
+                half = math.ceil(SETTLING_MICROSECONDS / 2 / bursts[case] / graph.launches)
+                graph.replay(half)
+                yield case, graph.replay(half)()
 
 
-def measure(timer: Timer, cases: list[GemmCase], settled: int) -> Iterator[dict[str, object]]:
-    def row(case: GemmCase, is_settled: bool, launches: int, time: float) -> dict[str, object]:
-        method = {"settled": is_settled, "launches": launches, "microseconds": round(time, 3)}
-        return {"card": timer.device.name, **case.problem.cells(), **case.flags(), **method}
-
-    plain = [replace(case, config=case.config._replace(use_pdl=False)) for case in cases]
-    is_short, bursts = cases[0].problem.flops < 5e10, {}
-    for case in [*plain, *cases[: 3 * len(cases) // 4]] if is_short else plain:
-        replay = timer.graph(case)
-        bursts[case] = min(replay(2))
-        yield row(case, False, replay.launches, bursts[case])
-    if cases[0].problem.flops > POWER_LIMITED_FLOPS:
-        fastest = sorted(plain, key=bursts.__getitem__)[: 2 * settled : 2]
-        for case in dict.fromkeys([*fastest, plain[0]] if settled else []):
-            replay = timer.graph(case)
-            times = replay(math.ceil(130_000 / bursts[case] / replay.launches))
-            times = times[len(times) // 2 :]
-            yield row(case, True, replay.launches, sum(times) / len(times))
+def table(card: str, bursts: Iterable[dict[GemmCase, float]], settled: dict) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "card": card,
+            **x.problem.cells(),
+            **x.flags(),
+            "microseconds": us,
+            "settled": settled.get(x),
+        }
+        for times in bursts
+        for x, us in times.items()
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", nargs="?", help="Without it, the kernels are only built.")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--problems", type=int, default=400)
-    parser.add_argument("--kernels", type=int, default=1700)
-    parser.add_argument("--each", type=int, default=40, help="Kernels for each problem.")
-    parser.add_argument("--settled", type=int, default=3, help="Of those, timed at length.")
+    parser.add_argument("--problems", type=int, default=1500)
+    parser.add_argument("--kernels", type=int, default=3000)
+    parser.add_argument("--each", type=int, default=26, help="Kernels for each problem.")
+    parser.add_argument("--settled", type=int, default=0, help="Of those, timed at length.")
+    parser.add_argument("--flops", type=float, default=1e11, help="The most of a problem.")
     parser.add_argument("--kind", action="append", choices=KINDS, help="Only these kinds.")
     parser.add_argument("--m", action="append", type=int, nargs=2, help="Only these ranges of m.")
     options = parser.parse_args()
@@ -183,12 +218,13 @@ def main() -> None:
         if not options.output:
             print(*{build.result().failure for build in builds}, sep="\n")
             return
-        timer, rows = Timer(builder), []
+        timer, bursts, settled = Timer(builder), [], {}
         try:
-            for cases in problems:
-                rows += measure(timer, cases, options.settled)
+            bursts.extend(map(timer.bursts, problems))
+            for times in bursts:
+                settled.update(timer.settled(times, options.settled))
         finally:
-            pd.DataFrame(rows).to_csv(options.output, index=False)
+            table(timer.device.name, bursts, settled).to_csv(options.output, index=False)
 
 
 if __name__ == "__main__":

@@ -37,12 +37,13 @@ class SchedulerArguments(NamedTuple):
 class Overlap(NamedTuple):
     """Programmatic dependent launch, and what a block does while the launch before it ends.
 
-    The weights are the problem's B. At most one of the two counts is above 0.
+    The weights are the problem's B. At most one of the two counts of k-tiles is above 0.
     """
 
     enabled: I32 = 0
     prefetched: I32 = 0  # The k-tiles of the weights that it starts on their way to L2.
     preloaded: I32 = 0  # Those that it loads into its ring, which needs constant weights.
+    holds_next: I32 = 0  # Whether the next launch waits for all SMs, so that it gets them in order.
 
 
 class Workspace(NamedTuple):

@@ -1,11 +1,13 @@
 """A problem with every choice made, and the arguments that its kernel is launched with."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
+from ..arith import ceil_div
 from ..errors import Refusal
 from ..hardware.accesses import Addressing, Matrix
 from ..hardware.nsight import is_serialised
@@ -26,8 +28,10 @@ from .config import GemmConfig
 from .families.catalog import FAMILIES, kernel_of
 from .families.family import Family
 from .families.rules import NEEDS_WGMMA
+from .instructions import WGMMA_M
 from .kernel import GemmKernel, Operands
 from .problem import GemmProblem
+from .sharing import needs_neighbours
 from .workspace import region_bytes
 
 _SWAPPED_NAMES = {"a": "b", "b": "a"}
@@ -111,18 +115,32 @@ class GemmCase:
         return TensorRef(address, extents[tensor.inner], extents[0] * extents[1] * tensor.batched)
 
     @property
-    def _streams_weights(self) -> bool:
-        """Whether B is far larger than A, and read by at most two clusters.
+    def _counts(self) -> tuple[int, int]:
+        """The clusters' tiles along m and along n."""
+        p, c = self.problem, self.config
+        return ceil_div(p.m, c.cta_m * c.cluster_m), ceil_div(p.n, c.cta_n * c.cluster_n)
 
-        Evicting it first then keeps A and partial sums in L2, for up to 5% (H100, m = 128). With
-        four readers it lost 20%.
+    def _streams_weights(self, resident: int) -> bool:
+        """Return whether B is far larger than A, and read by few clusters.
+
+        Evicting it first then keeps A and partial sums in L2, for up to 5% (H100, m = 128). Three
+        readers gain too if they run at once. With four, it lost up to 20%.
         """
         p, c = self.problem, self.config
         m = sum(x * x for x in p.group_sizes) / p.m or p.m  # The size of the mean row's group.
-        return m <= 2 * c.cta_m * c.cluster_m and 4 * m <= p.n
+        at_once = not p.groups and math.prod(self._counts) * p.batch <= resident
+        readers = 3 if at_once and 12 * m <= p.n else 2
+        return m <= readers * c.cta_m * c.cluster_m and 4 * m <= p.n
 
-    @property
-    def _overlap(self) -> Overlap:
+    def _needs_neighbours(self, resident: int) -> bool:
+        p, c, kernel = self.problem, self.config, self.kernel
+        if kernel.cluster_size > 1 or p.batch > 1:
+            return False
+        waves = ceil_div(math.prod(self._counts) * c.split_k_slices, resident)
+        products = waves * max(kernel.tile.m, WGMMA_M) * kernel.tile.n / c.split_k_slices
+        return needs_neighbours((p.m, p.n), self._counts, p.k * p.a.dtype.size, products)
+
+    def _overlap(self, resident: int) -> Overlap:
         """A prefetch only fills L2, where later writes land too, so it is safe with any weights.
 
         It gains 1% where m is small. Elsewhere evict-first, which it excludes, is worth more.
@@ -130,9 +148,11 @@ class GemmCase:
         p, c = self.problem, self.config
         if not c.use_pdl or p.groups:  # Which weights a grouped tile needs is not known early.
             return Overlap(enabled=int(c.use_pdl))
+        overlap = Overlap(enabled=1, holds_next=int(self._needs_neighbours(resident)))
         if self.constant_b and not self.kernel.repacks(p.operands.b):
-            return Overlap(enabled=1, preloaded=c.stages)
-        return Overlap(enabled=1, prefetched=c.stages if self._streams_weights and p.m <= 64 else 0)
+            return overlap._replace(preloaded=c.stages)
+        prefetches = self._streams_weights(resident) and p.m <= 64
+        return overlap._replace(prefetched=c.stages * prefetches)
 
     def arguments(
         self,
@@ -142,7 +162,8 @@ class GemmCase:
         counters: int | None = None,
     ) -> GemmArguments:
         """`tensors` go by the problem's names. The counters may lie apart from the scratch."""
-        c, sizes, overlap = self.config, self._regions(resident), self._overlap
+        c, sizes, overlap = self.config, self._regions(resident), self._overlap(resident)
+        evicts = self._streams_weights(resident) and not overlap.prefetched
         starts = Workspace(*accumulate(sizes[:-1], initial=scratch))
         return GemmArguments(
             self.shape,
@@ -158,7 +179,7 @@ class GemmCase:
             ),
             starts if counters is None else starts._replace(counters=counters),
             overlap,
-            EVICT_FIRST if self._streams_weights and not overlap.prefetched else EVICT_NORMAL,
+            EVICT_FIRST if evicts else EVICT_NORMAL,
         )
 
 

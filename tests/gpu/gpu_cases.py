@@ -96,6 +96,20 @@ GIVEN_FLAGS = [
     ),
 ]
 
+# Tiles with every number of rows inside the matrix. The last have several waves, and a short k.
+EDGES = [
+    *(
+        f"gemm m=1:290:9 n=139 k=1040 D=f32 schedule=cooperative cta_m=128 cta_n=96 {flags}"
+        for flags in (
+            "swap_ab=0 cta_k=48,128 cluster_m=1 cluster_n=1",
+            "swap_ab=0 cta_k=64 cluster_m=2 cluster_n=2",
+            "A=e4m3 swap_ab=0 cta_k=128 cluster_m=1 cluster_n=2 cluster_k=2",
+        )
+    ),
+    "gemm m=1:290:9 n=136 k=1040 batch_count=2 swap_ab=1 cta_m=136 cta_n=128 cluster_m=2",
+    f"gemm m=1:290:29 n=20008 k=64,520 beta=0,1 schedule=pingpong,cooperative {TILE}",
+]
+
 GROUPED = [
     "gemm m=700 n=256 k=512 A=bf16 num_groups=1,2,31,32,33,128,512,1024",
     "gemm n=264 k=200 A=bf16 group_sizes=0+0+3000+0,1+1+1+1+1,0+1,127+1+129+0+256",
@@ -139,6 +153,7 @@ REPEATABLE = [
 # One small case of each family, for compute-sanitizer.
 SANITIZED = [
     f"gemm m=264 n=392 k=200 beta=0,1 {COOPERATIVE}",
+    f"gemm m=216 n=184 k=520 {COOPERATIVE}",  # Strips that overlap.
     f"gemm m=264 n=391 k=201 schedule=pingpong {TILE}",
     f"gemm m=264 n=392 k=520 split_k_slices=3 split_k_mode=serial,parallel {COOPERATIVE}",
     f"gemm m=264 n=392 k=520 split_k_mode=stream {COOPERATIVE}",
@@ -153,6 +168,7 @@ SANITIZED = [
     "transpose m=112 n=272 dtype=u8,f32 variant=all cta_m=32 cta_n=64",
     "transpose m=301 n=271 dtype=u8,f16 variant=realigned cta_m=128 cta_n=128",
     "transpose m=272 n=4368 batch_count=2 variant=prefetched",
+    "transpose m=512 n=528 dtype=u8 variant=prefetched cta_m=256 cta_n=256",
     "gemm m=24,32 n=17,32 k=9,32 batch_count=11 A=f16,f32 beta=1 schedule=block",
 ]
 
@@ -199,6 +215,7 @@ def all_kernels():
         *DRAWN,
         *ANY_PROBLEM,
         *GIVEN_FLAGS,
+        *EDGES,
         *GROUPED,
         *ROUTED,
         *TRACED,

@@ -57,7 +57,14 @@ def opened(bench, builder):
 
 
 @pytest.mark.parametrize(
-    "line", [*gpu_cases.DRAWN, *gpu_cases.ANY_PROBLEM, *gpu_cases.GIVEN_FLAGS, *gpu_cases.GROUPED]
+    "line",
+    [
+        *gpu_cases.DRAWN,
+        *gpu_cases.ANY_PROBLEM,
+        *gpu_cases.GIVEN_FLAGS,
+        *gpu_cases.EDGES,
+        *gpu_cases.GROUPED,
+    ],
 )
 def test_what_the_rules_accept_passes(failures, line):
     assert failures([made for card in gpu_cases.HOPPER for made in cases(line, card)]) == []

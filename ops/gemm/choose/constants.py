@@ -20,7 +20,8 @@ class Constants(NamedTuple):
     fill: float = 0.7  # Steps before the pipeline is full.
     overlapped: float = 600  # What a dependent launch saves.
     overlapped_cluster: float = 500
-    scattered: float = 0.2  # L2's extra work, as overlapped blocks land on SMs in no order.
+    overlapped_waiting: float = 500  # In place of the first, if its blocks wait for each other.
+    multistage: float = 1.05  # Times all of such a kernel.
     # A step, which is the slowest of several limits.
     step: float = 150  # The least that it takes.
     instruction: float = 12
@@ -49,6 +50,12 @@ class Constants(NamedTuple):
     last_byte_alone: float = 0.007
     # The whole GPU.
     l2_byte: float = 0.004  # For each SM.
+    link_byte: float = 0.04  # Into a GPC, for each of its SMs.
+    # How far blocks are from the best places, where 1 is at random: in one wave, and in several.
+    filled: float = 0.15  # Without a cluster.
+    filled_waves: float = 0.5
+    dealt: float = 0.6
+    dealt_waves: float = 0.9
     memory: float = 1.05  # Times the time at peak bandwidth.
     blend: float = 3  # A power.
     # Adding up parts.

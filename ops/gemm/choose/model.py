@@ -17,8 +17,10 @@ from ...arith import blend
 from ...hardware.targets import Card
 from ..families.catalog import TILED
 from ..families.cost import CYCLES_PER_MICROSECOND, WGMMA_BYTE_PRODUCTS, Traits
+from ..instructions import WGMMA_M
 from ..kernel import GemmKernel
 from ..problem import GemmProblem
+from ..sharing import GPCS, fetches, needs_neighbours
 from .constants import Constants, Energies, fitted
 from .correction import LIMIT, correction
 
@@ -27,6 +29,7 @@ _SHORT_SIDE = 64  # Up to here, tiles come in steps of 8.
 _CUT_WAVES = 0.3  # About what it costs to cut the last wave along k.
 _PARTED = 0.1  # What `parts_readers` costs. On an H100 it was from nothing to 30%.
 _COPIED_BYTE = 1 / 40  # The cycles in which cp.async brings a byte from L2 to an SM.
+_L2_BYTE = 0.008853  # And those in which L2 serves one, for each SM.
 # Only wgmma kernels are fitted. Near ties among the others go to the one that asks less of L2.
 _UNFITTED_TRAFFIC = 0.25
 
@@ -211,9 +214,8 @@ class Launch:
         in_stream = np.ceil(grid.tiles * grid.k_tiles / model.workers)
         self.steps = np.where(self.stream, in_stream, self.waves * np.ceil(grid.k_tiles / slices))
         self.cut = np.where(self.stream, grid.tiles % model.workers > 0, slices > 1)
-        # Blocks that wait for each other are launched cooperatively, which allows no overlap.
-        waits = t.wgmma * (self.stream | (self.cut & (mode == Mode.SERIAL)))
-        self.overlaps = p.overlaps * (1 - waits)
+        self.waits = t.wgmma * (self.stream | (self.cut & (mode == Mode.SERIAL))) > 0
+        self.overlaps = p.overlaps * ~self._holds_next() if np.any(p.overlaps) else 0 * self.waves
         self.together = np.minimum(t.resident, self.waves)
 
         self.step_limits = self._step_limits()
@@ -222,12 +224,45 @@ class Launch:
         self.own = self.steps * self.step + (self.waves - t.wgmma) * self.epilogue / self.together
         self.edges = t.wgmma * self._edges()
         self.own += self.edges
-        self.l2 = grid.l2_bytes * c.l2_byte * (1 + c.scattered * self.overlaps * ~self.clustered)
+        self.links = t.wgmma * self._link_bytes() * c.link_byte
+        self.l2 = blend(c.blend, grid.l2_bytes * np.where(t.wgmma, c.l2_byte, _L2_BYTE), self.links)
         self.memory = grid.least_memory + grid.reread_bytes * grid.cycles_per_byte
         self.adding = self.cut * self._adding_up()
         self.cycles = blend(c.blend, self.own, self.l2, self.memory * c.memory)
         self.starting, self.repacking = self._starting()
         self.cycles += self.starting + self.repacking + t.wgmma * self.last_epilogue + self.adding
+        self.cycles *= np.where(t.wgmma, 1, c.multistage)
+
+    def _holds_next(self) -> Any:
+        """A kernel that would lose its neighbours overlaps so little that it counts as none."""
+        grid, t, p = self.grid, self.t, self.grid.p
+        products = self.waves * np.maximum(t.rows, WGMMA_M) * t.columns / self.slices
+        needs = needs_neighbours(
+            (grid.m, grid.n), (grid.down, grid.across), p.k * t.input_bytes, products
+        )
+        return needs & ~self.clustered & (p.batch == 1) & (not p.groups) & (t.wgmma > 0)
+
+    def _link_bytes(self) -> Any:
+        """Return the bytes that reach a GPC, for each of its SMs. See `sharing`."""
+        grid, t, model = self.grid, self.t, self.grid.model
+        side = np.sqrt(model.workers)
+        down = np.minimum(grid.down, np.maximum(side, model.workers / grid.across))
+        across = np.minimum(grid.across, np.maximum(side, model.workers / grid.down))
+        rows, columns = grid.rows * t.cluster_rows, grid.columns * t.cluster_columns
+        scattered = rows * fetches(across) + columns * fetches(down)
+        # In order, a GPC has a patch of tiles that is as nearly square as can be.
+        patch = np.clip(np.minimum(self.load, 1) * model.workers / GPCS, 1, down * across)
+        high = np.clip(np.sqrt(patch * columns / rows), patch / across, down).clip(1, patch)
+        ordered = rows * high / patch + columns / high
+        c, is_one_wave = self.c, self.waves == 1
+        chance = np.where(
+            self.clustered,
+            np.where(is_one_wave, c.dealt, c.dealt_waves),
+            np.where(is_one_wave, c.filled, c.filled_waves),
+        )
+        chance = np.where(self.overlaps, 1, chance)
+        lines = ordered + (scattered - ordered) * chance
+        return grid.tiles * lines * grid.p.k * t.input_bytes / model.card.sms
 
     def _step_limits(self) -> tuple[Any, ...]:
         grid, t, c = self.grid, self.t, self.c
@@ -248,11 +283,13 @@ class Launch:
         """Return what the blocks lose whose tiles hang over an edge, since TMA fills slowly."""
         grid, t, c = self.grid, self.t, self.c
         lines, lost = t.depth * t.input_bytes / 128, []
-        for side, extent, count, cluster, is_ragged in (
-            (t.rows, grid.m, grid.down, t.cluster_rows, grid.ragged[0]),
-            (t.columns, grid.n, grid.across, t.cluster_columns, grid.ragged[1]),
+        for side, extent, count, cluster, strip, is_ragged in (
+            (t.rows, grid.m, grid.down, t.cluster_rows, t.a_strip, grid.ragged[0]),
+            (t.columns, grid.n, grid.across, t.cluster_columns, t.b_strip, grid.ragged[1]),
         ):
             outside = np.minimum(side, count * cluster * side - extent) * (1 - is_ragged)
+            last = extent % (side * cluster / grid.model.cluster)  # The rows of the last load.
+            outside = np.where(strip, np.maximum(0, strip - last) * (last > 0), outside)
             step = lines * (outside * c.outside_line + (t.rows + t.columns - outside) * c.edge_line)
             slower = (outside > 0) * (blend(c.step_blend, step, self.step) - self.step)
             lost.append(slower * self.steps / self.waves * np.maximum(1, self.waves / count))
@@ -277,7 +314,8 @@ class Launch:
         cycles = (
             c.start + c.consumer * t.consumers + c.fill * self.step + c.cluster * self.clustered
         )
-        cycles -= self.overlaps * (c.overlapped + c.overlapped_cluster * self.clustered)
+        saved = np.where(self.waits, c.overlapped_waiting, c.overlapped)
+        cycles -= self.overlaps * (saved + c.overlapped_cluster * self.clustered)
         repacked = (t.a_repacked * grid.m + t.b_repacked * grid.n) * grid.p.k * grid.p.batch
         return cycles, (
             repacked > 0
@@ -344,6 +382,7 @@ class Launch:
             self.own,
             self.edges,
             self.l2,
+            self.links,
             self.memory,
             self.adding,
             self.last_epilogue,
@@ -369,6 +408,7 @@ class Launch:
                 grid.skewed(128),
             ),
             *(self.overlaps, self.stream, self.in_cluster, self.mode == Mode.PARALLEL),
+            *(t.consumers - 2, self.waits),
         ]
         logged = [
             *(

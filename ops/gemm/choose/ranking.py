@@ -112,7 +112,7 @@ def split_ways(model: Model, p: Sizes, pins: Pins, may_split: bool) -> Iterator[
         yield Split(mode, slices), slices > 1
     if "split_k_mode" not in pins:
         yield Split(Mode.STREAM, given), wgmma
-        # A second kernel overlaps its neighbours, where blocks that wait for each other cannot.
+        # With overlap, a second kernel's start is hidden too.
         yield Split(Mode.PARALLEL, most), (most > 1) & (~wgmma | p.overlaps)
     if mode == Mode.SERIAL and "cluster_k" not in pins:
         for layers in _CLUSTER_SLICES:

@@ -18,7 +18,7 @@ from .family import TiledFamily, common_fields, options, tiled_label
 from .sm90_plan import Sm90Kernel
 
 MAX_STAGES = 16
-_WIDTHS = (*range(256, 63, -16), 56, 48, 40, 32, 24, 16, 8)
+_WIDTHS = range(256, 0, -8)
 _CLUSTERS = ((1, 1), (2, 1), (1, 2))
 
 
@@ -139,6 +139,8 @@ class Sm90Family(TiledFamily[Sm90Kernel]):
             consumers=kernel.consumers,
             instructions=per_block * depth / kernel.inst.k / kernel.team,
             tma_lines=lines,
+            a_strip=sm90_plan.strip_rows(kernel, 0),
+            b_strip=sm90_plan.strip_rows(kernel, 1),
         )
 
 

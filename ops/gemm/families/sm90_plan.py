@@ -18,6 +18,8 @@ from ..workspace import slot_bytes
 SHARED_LIMIT = TARGETS["sm_90a"].shared_bytes
 BARRIER_BYTES = 16  # a full and an empty barrier for each stage
 SUBTILE_BYTES = (8192, 4096)  # the smaller only where it makes room for the stages
+SWIZZLE_ROWS = 8  # After these, a swizzle's pattern repeats.
+_LEAST_CUT_ROWS = 40  # Of a load that has strips. A shorter one has few zeros to save.
 
 # Consumer warpgroups -> registers per thread of the producer and of a consumer.
 REGISTERS = {1: (255, 255), 2: (24, 240), 3: (32, 160)}
@@ -144,6 +146,22 @@ def atom_bytes(kernel: Sm90Kernel, side: int) -> int:
 
 def stage_bytes(kernel: Sm90Kernel, side: int) -> int:
     return kernel.tile[side] * kernel.tile.k * kernel.operands.a.dtype.size
+
+
+def loaded_rows(kernel: Sm90Kernel, side: int) -> int:
+    """Return the rows of a k-contiguous tile that each of the blocks which share it loads."""
+    return kernel.tile[side] // kernel.cluster[1 - side]
+
+
+def strip_rows(kernel: Sm90Kernel, side: int) -> int:
+    """Return the height of the loads at the last row of A or B, or 0 if they are the usual ones.
+
+    Past a group lies the next one, and a gate's rows are not in order. See `sm90/edges.py`.
+    """
+    is_plain = not kernel.is_grouped and not (kernel.is_gated and side == kernel.weights_side)
+    rows = loaded_rows(kernel, side)
+    suits = is_plain and kernel.input(side).inner == 1 and rows >= _LEAST_CUT_ROWS
+    return round_up(rows // 2, SWIZZLE_ROWS) if suits else 0
 
 
 def ring_bytes(kernel: Sm90Kernel) -> int:

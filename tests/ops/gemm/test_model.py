@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import H100, case
-from tileprof.ops.gemm.choose import constants, correction
+from tileprof.ops.gemm.choose import constants
 from tileprof.ops.gemm.choose.any_m import microseconds
 from tileprof.ops.hardware.targets import TARGETS, known_cards
 
@@ -20,7 +20,7 @@ def test_the_constants_fit_the_committed_times():
     bursts, _ = tool["read_times"]()
     sample, fitted = tool["Sample"](bursts[bursts.problem % 8 == 0]), constants.fitted()
     plain = sample.predicted(fitted.constants)
-    corrected = plain + correction.correction(sample.features(fitted.constants), fitted.layers)
+    corrected = sample.corrected(fitted.constants, fitted.layers)
     errors = [np.abs(sample.errors(x)).mean() for x in (plain, corrected)]
     assert errors[1] < 0.8 * errors[0] < 0.04
 

@@ -34,6 +34,7 @@ class Descriptors(NamedTuple):
     """TMA's views of the operands. C and D have one for each width of subtile, or none."""
 
     inputs: tuple[Any, Any]
+    strips: tuple[Any, Any]  # Of the same, where `edges` has them.
     c: tuple[Any, ...]
     d: tuple[Any, ...]
     scales: ScaleTensors | None  # The threads copy these.

@@ -39,6 +39,7 @@ from ..tile_scheduler import Work
 from .block import Block, Descriptors
 from .block_scales import scale_tensors
 from .consumer import Consumer
+from .edges import make_strip_load
 from .load_c import make_c_loads
 from .pipeline import make_load, ring_offsets
 from .probe import Probe
@@ -52,9 +53,12 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
     a, b = readable_inputs(kernel, args, stream)
     out = output(kernel, args)
     work = tile_scheduler.plan(kernel, args, INTEGERS)
-    loads = (make_load(kernel, 0, a), make_load(kernel, 1, b))
     tma = Descriptors(
-        loads, make_c_loads(kernel, out), make_stores(kernel, out.d), scale_tensors(kernel, args)
+        (make_load(kernel, 0, a), make_load(kernel, 1, b)),
+        (make_strip_load(kernel, 0, a), make_strip_load(kernel, 1, b)),
+        make_c_loads(kernel, out),
+        make_stores(kernel, out.d),
+        scale_tensors(kernel, args),
     )
     record.launch(
         _gemm,
@@ -119,7 +123,7 @@ def _gemm(
     elif warp == 1:
         block.ring.initialise()
     elif warp == 2:
-        _prefetch(tma.d)
+        _prefetch((*tma.d, *filter(None, tma.strips)))
     if cutlass.const_expr(block.ring.peers > 1):
         cute.arch.cluster_arrive_relaxed()
     if cutlass.const_expr(kernel.is_grouped):

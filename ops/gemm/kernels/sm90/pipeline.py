@@ -70,23 +70,24 @@ def _with_alternating_halves(weights: Any) -> Any:
     )
 
 
+def load_op(kernel: Sm90Kernel, side: int) -> Any:
+    if kernel.cluster[1 - side] > 1:
+        return cpasync.CopyBulkTensorTileG2SMulticastOp()
+    return cpasync.CopyBulkTensorTileG2SOp()
+
+
 def make_load(kernel: Sm90Kernel, side: int, matrix: Any) -> Any:
     """The TMA descriptor of A or B. Blocks that need the same tile each load a share for all."""
     if kernel.is_gated and side == kernel.weights_side:
         matrix = _with_alternating_halves(matrix)
     sharers = kernel.cluster[1 - side]
-    op = (
-        cpasync.CopyBulkTensorTileG2SMulticastOp()
-        if sharers > 1
-        else cpasync.CopyBulkTensorTileG2SOp()
-    )
     swizzle, stages = stage_swizzle(kernel, side), stage_layout(kernel, side)
     record.note_shared(f"s{'AB'[side]}", stages, swizzle, kernel.operands.a.dtype.size)
     record.note_hardware(f"copy {'AB'[side]}", "TMA multicast" if sharers > 1 else "TMA")
     # Slicing a swizzled layout aborts the compiler where the stage stride is no power of two.
     one_stage = cute.make_composed_layout(swizzle, 0, cute.select(stages, mode=[0, 1]))
     return cpasync.make_tiled_tma_atom(
-        op, matrix, one_stage, (kernel.tile[side], kernel.tile.k), sharers
+        load_op(kernel, side), matrix, one_stage, (kernel.tile[side], kernel.tile.k), sharers
     )
 
 
@@ -137,7 +138,7 @@ class Ring(Fixed):
             wait(self.empty + at.stage, at.phase ^ 1)  # passes on the first lap
 
     @cute.jit
-    def acquire(self, at: Position, size: cutlass.Constexpr) -> None:
+    def acquire(self, at: Position, size: Any) -> None:
         """Wait until the stage is empty, and have its barrier expect `size` bytes."""
         self.await_empty(at)
         with cute.arch.elect_one():

@@ -9,9 +9,10 @@ from ....kernels import memory
 from ....kernels.tiles import Fixed
 from ....timeline import Phase
 from ...arguments import Overlap
-from ..tensors import Place
+from ..tensors import INTEGERS, Place
 from ..tile_scheduler import Unit
 from .block import Block, Descriptors
+from .edges import EdgeTile
 from .pipeline import Loader, Position
 
 
@@ -36,7 +37,8 @@ def copy_scales(block: Any) -> None:
 
 class Producer(Fixed):
     def __init__(self, block: Block, tma: Descriptors, weights_policy: Any) -> None:
-        self.block, self.ring = block, block.ring
+        self.block, self.ring, self.strips = block, block.ring, tma.strips
+        self.has_strips = any(strip is not None for strip in tma.strips)
         self.loader = Loader(block.kernel, block.ring, tma.inputs, block.rank, weights_policy)
 
     @cute.jit
@@ -50,7 +52,8 @@ class Producer(Fixed):
             with block.probe.span(Phase.LOADING):
                 at = self._load(index, at, overlap)
         # Any earlier, and the next launch takes the idle SMs out of turn, at up to 14% (H100).
-        cute.arch.griddepcontrol_launch_dependents()
+        if overlap.holds_next == 0:
+            cute.arch.griddepcontrol_launch_dependents()
         if cutlass.const_expr(self.ring.peers > 1):
             # Neighbours signal this block's barriers, so it must outlive their last release.
             for _ in cutlass.range(block.kernel.stages, unroll=1):
@@ -62,17 +65,31 @@ class Producer(Fixed):
     def _load(self, index: Any, at: Position, overlap: Overlap) -> Position:
         block, unit = self.block, self.block.unit(index)
         where, loaded = block.place(unit), Int32(0)
+        edge = EdgeTile(self.loader, self.strips, where)
+        whole = self._whole_k_tiles(edge, unit, index)
         if index == 0:
+            memory.emit("// the first tile is worked out before the wait", [], [*where[:3], whole])
             loaded = self._start(unit, where, overlap)
             at = self.ring.skip(at, loaded)
         first, step = _k_order(unit, index)
-        for k_tile in cutlass.range(loaded, unit.k_count, unroll=1):
+        for k_tile in cutlass.range(loaded, whole, unroll=1):
             self.loader.fill(at, where, first + step * k_tile)
             at = self.ring.next(at)
+        if cutlass.const_expr(self.has_strips):
+            for k_tile in cutlass.range(cutlass.max(loaded, whole), unit.k_count, unroll=1):
+                edge.fill(at, first + step * k_tile)
+                at = self.ring.next(at)
         if cutlass.const_expr(block.c is not None):  # noqa: SIM102
             if unit.parts == 1:
                 at = block.c.fill(at, where)
         return at
+
+    def _whole_k_tiles(self, edge: EdgeTile, unit: Unit, index: Any) -> Any:
+        """At an edge, one lap of them replaces the last tile's rows by zeros, which saves power."""
+        if not self.has_strips:
+            return unit.k_count
+        lap = INTEGERS.select(index == 0, 0, cutlass.min(unit.k_count, self.block.kernel.stages))
+        return INTEGERS.select(edge.is_short(), lap, unit.k_count)
 
     @cute.jit
     def _start(self, unit: Unit, where: Place, overlap: Overlap) -> Any:
@@ -80,7 +97,6 @@ class Producer(Fixed):
         loader, weights = self.loader, self.block.kernel.weights_side
         for i in cutlass.range(cutlass.min(unit.k_count, overlap.prefetched), unroll=1):
             loader.prefetch(weights, where, unit.k_first + i)
-        memory.emit("// the first tile is worked out before the wait", [], where[:3])
         self.block.await_barriers()
         preloaded = cutlass.min(unit.k_count, overlap.preloaded)
         for i in cutlass.range(preloaded, unroll=1):
