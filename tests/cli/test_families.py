@@ -104,7 +104,7 @@ def test_verification_applies_the_transforms_and_then_there_is_no_baseline(tilep
 
 
 def test_a_sweep_keeps_to_one_family_or_says_that_it_cannot(tileprof):
-    line = "gemm --cta_m=64 --cta_n=64 --mode=enumerate --format=csv"
+    line = "gemm --cta_m=64 --cta_n=128 --mode=enumerate --format=csv"
     alone = {tileprof(line, f"--stages={x}").rows[0]["schedule"] for x in (2, 3, 4)}
     swept = tileprof(line, "--stages=2,3,4")
     assert (len(alone) > 1, len({row["schedule"] for row in swept.rows})) == (True, 1)

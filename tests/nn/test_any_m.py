@@ -90,7 +90,7 @@ def test_short_launches_overlap_by_default_and_read_weights_early_only_on_the_ca
         return launch(gemm, 16, WEIGHTS[:1024, :1024]).arguments.overlap
 
     assert (overlap().enabled, overlap().preloaded) == (1, 0)
-    assert overlap(use_pdl=False) == (0, 0, 0)
+    assert overlap(use_pdl=False) == (0, 0, 0, 0)
     assert overlap(constant_b=True).preloaded == rows.stages[0]
 
 

@@ -31,10 +31,12 @@ def test_no_target_gets_a_tiny_tile_for_1024_cubed(target):
     assert config.cta_m * config.cta_n >= 64 * 32
 
 
-def test_rows_past_the_edge_cost_more_than_rows_inside_it():
-    tile = "n=2048 k=8192 A=bf16 cta_m=128 cta_n=64 cluster_m=1 cluster_n=1 swap_ab=0"
-    ragged, whole = (case(f"gemm m={m} {tile} schedule=cooperative") for m in (392, 512))
-    assert microseconds(ragged, H100, False) > 1.1 * microseconds(whole, H100, False)
+@pytest.mark.parametrize(("layout", "has_strips"), [("row", True), ("column", False)])
+def test_rows_past_the_edge_cost_time_unless_strips_skip_them(layout, has_strips):
+    tile = f"n=2048 k=8192 A=bf16:{layout} cta_m=128 cta_n=64 cluster_m=1 cluster_n=1 swap_ab=0"
+    cases = (case(f"gemm m={m} {tile} schedule=cooperative") for m in (392, 512))
+    ragged, whole = (microseconds(x, H100, False) for x in cases)
+    assert ragged < 1.02 * whole if has_strips else ragged > 1.1 * whole
 
 
 def test_slices_that_are_given_never_go_into_a_cluster_unasked():
