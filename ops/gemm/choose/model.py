@@ -25,6 +25,7 @@ from .constants import Constants, Energies, fitted
 from .correction import LIMIT, correction
 
 _CORRECTED = 1.3  # Kernels that are further than this behind the best are not worth correcting.
+_UNDERRATED = 0.06  # What the formulas miss of an mma.sync launch, beside wgmma (H100).
 _SHORT_SIDE = 64  # Up to here, tiles come in steps of 8.
 _CUT_WAVES = 0.3  # About what it costs to cut the last wave along k.
 _PARTED = 0.1  # What `parts_readers` costs. On an H100 it was from nothing to 30%.
@@ -119,7 +120,7 @@ class Model:
         cycles, wgmma = launch.cycles, self.traits.wgmma > 0
         if layers and wgmma.any():
             close = np.flatnonzero(wgmma & (cycles < _CORRECTED * cycles[wgmma].min()))
-            change = np.where(wgmma, LIMIT / 2, 0)
+            change = np.where(wgmma, LIMIT / 2, _UNDERRATED)
             change[close] = correction(launch.features(close), layers)
             cycles = cycles * np.exp(change)
         settled = launch.settled(cycles, energies)
@@ -350,7 +351,8 @@ class Launch:
         ):
             extent = np.where(is_ragged, max(grid.p.groups), mean) if grid.p.groups else mean
             idle |= (extent <= side) & (cluster > 1)
-            idle |= (t.wgmma > 0) & (side <= _SHORT_SIDE) & (extent <= side - 8)
+            is_short = np.minimum(side, 2 * extent) <= _SHORT_SIDE
+            idle |= (t.wgmma > 0) & is_short & (extent <= side - 8)
         return idle
 
     @property

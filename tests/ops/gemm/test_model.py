@@ -51,3 +51,10 @@ def test_slices_that_are_given_never_go_into_a_cluster_unasked():
 def test_a_c_that_is_small_beside_a_and_b_does_not_change_the_choice(sizes):
     plain, with_c = (case(f"gemm {sizes} A=bf16 beta={beta}").config for beta in (0, 1))
     assert with_c == plain
+
+
+@pytest.mark.parametrize("layout", ["row", "column"])
+@pytest.mark.parametrize("n", [4, 8, 16])
+def test_a_narrow_problem_that_streams_a_gigabyte_gets_a_narrow_wgmma_tile(layout, n):
+    config = case(f"gemm m=1024 n={n} k=500000 A=f16:{layout} D=f16:column").config
+    assert (config.schedule, config.cta_n <= 16) == ("cooperative", True)
