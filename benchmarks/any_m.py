@@ -5,35 +5,20 @@
 Without a file, Llama-3-8B's block layers are first tuned at three m.
 """
 
-import math
 import sys
 
 import pandas as pd
 import torch
 
 import tileprof
-from llama import LAYERS, microseconds, random, summary, tuned_rows
+from llama import LAYERS, tuned_rows
+from timer import cold_ratio, summary
 
 TUNED = (16, 128, 2048)
 OTHERS = (
     *(1, 2, 5, 8, 12, 24, 32, 40, 64, 72, 96, 130, 160, 200, 256),
     *(300, 384, 500, 513, 640, 777, 1024, 1100, 1536, 1800, 2500, 3333, 4096, 6000, 8192),
 )
-POWER_LIMITED_M = 128  # From about here, the clock needs a longer turn to settle.
-
-
-def ratio(gemm: tileprof.Gemm, m: int, n: int, k: int) -> float:
-    """Copies of the operands, three times as large as L2 together, keep it cold."""
-    l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
-    count = math.ceil(3 * l2_bytes / (2 * (m * k + n * k + m * n)))
-    copies = [(random(m, k), random(n, k).T, random(m, n)) for _ in range(count)]
-    x, weight, _ = copies[0]
-    torch.testing.assert_close(gemm(x, weight), x @ weight, rtol=2**-6, atol=2**-7 * k**0.5)
-    theirs, ours = microseconds(
-        [lambda f=f: [f(a, b, out=d) for a, b, d in copies] for f in (torch.mm, gemm)],
-        m >= POWER_LIMITED_M,
-    )
-    return theirs / ours
 
 
 def main() -> None:
@@ -41,7 +26,7 @@ def main() -> None:
     torch.cuda.set_stream(torch.cuda.Stream())
     ratios = {}
     for name, sizes in LAYERS.items():
-        ratios[name] = [ratio(gemm, m, *sizes) for m in OTHERS]
+        ratios[name] = [cold_ratio(gemm, m, *sizes) for m in OTHERS]
         print(f"{name}: {summary(ratios[name])}", flush=True)
     table = pd.DataFrame(ratios, pd.Index(OTHERS, name="m"))
     print(table.to_string(float_format="{:.3f}".format))

@@ -14,7 +14,8 @@ import pandas as pd
 import torch
 
 import tileprof
-from llama import LAYERS, microseconds, random, summary, tuned_rows
+from llama import LAYERS, tuned_rows
+from timer import microseconds, random, summary
 
 MS = (1, 8, 32, 64, 128)
 WAYS = {"use_pdl=False": {"use_pdl": False}, "default": {}, "constant_b": {"constant_b": True}}

@@ -17,7 +17,7 @@ import torch
 from decoder import DecoderBlock
 
 import tileprof
-from llama import microseconds, random, summary
+from timer import microseconds, random, summary
 
 SMALL = (1, 2, 4, 8, 16, 32, 64, 128)
 LARGE = (200, 256, 512, 777, 1024, 2048, 4096, 8192)
