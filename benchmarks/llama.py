@@ -16,5 +16,5 @@ LAYERS = {
 
 
 def tuned_rows(ms: Sequence[int], **flags: object) -> pd.DataFrame:
-    sizes = [{"n": n, "k": k} for n, k in LAYERS.values()]
-    return pd.concat(tileprof.tune(m=ms, A="bf16", best=True, **size, **flags) for size in sizes)
+    problems = pd.DataFrame([(m, n, k) for n, k in LAYERS.values() for m in ms], columns=[*"mnk"])
+    return tileprof.tune(problems=problems, A="bf16", best=True, **flags)
