@@ -5,6 +5,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+import tileprof as api
 from support import (
     PASTED,
     accepted,
@@ -208,6 +209,11 @@ WITH_NAN = [
 SCALED = "gemm m=72 n=256 k=512 scales=tensor,row,block bias=n"
 
 
+def loaded_for_any_m(arch=None):
+    rows = api.profile(m=[16, 128], n=1024, k=2048, A="bf16", mode="enumerate", arch=arch)
+    return api.load(rows, m=range(1, 513))
+
+
 def all_kernels():
     lines = [
         FAULTY,
@@ -244,6 +250,8 @@ def main():
         ]
     finally:
         builder.close()
+    for card in HOPPER:
+        loaded_for_any_m(card.name)
     cache.make_portable()
     sys.exit("\n".join(failures) or None)
 

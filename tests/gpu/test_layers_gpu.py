@@ -83,8 +83,7 @@ def test_weights_that_the_launch_before_writes_are_read_after_it():
 
 
 def test_a_callable_is_right_at_every_m_and_compiles_nothing_after_loading(monkeypatch):
-    rows = api.profile(m=[16, 128], n=1024, k=2048, A="bf16", mode="enumerate")
-    gemm, weight = api.load(rows, m=range(1, 513)), whole(1024, 2048).T
+    gemm, weight = gpu_cases.loaded_for_any_m(), whole(1024, 2048).T
     monkeypatch.setattr("tileprof.profiles.call.gpu._load", None)
     for m in (*range(1, 70), *range(70, 513, 13)):
         x = whole(m, 2048)
