@@ -29,6 +29,9 @@ _UNDERRATED = 0.06  # What the formulas miss of an mma.sync launch, beside wgmma
 _SHORT_SIDE = 64  # Up to here, tiles come in steps of 8.
 _CUT_WAVES = 0.3  # About what it costs to cut the last wave along k.
 _PARTED = 0.1  # What `parts_readers` costs. On an H100 it was from nothing to 30%.
+# The cycles of each further line, where a tile's lines are shorter than 128 bytes. Too few of the
+# fitted times have such tiles. Lines of 32 bytes cost 20% on an H100, and up to 45% on an H200.
+_NARROW_LINE = 1.25
 _COPIED_BYTE = 1 / 40  # The cycles in which cp.async brings a byte from L2 to an SM.
 _L2_BYTE = 0.008853  # And those in which L2 serves one, for each SM.
 # Only wgmma kernels are fitted. Near ties among the others go to the one that asks less of L2.
@@ -70,8 +73,8 @@ class Sizes(NamedTuple):
 
 
 def _clusters(card: Card, size: Any) -> Any:
-    """Clusters of more than two blocks leave some SMs of each group over."""
-    return np.floor(card.sms * np.where(size > 2, 0.91, 1) / size)
+    """Clusters of over two blocks leave SMs of each GPC idle: 132 hold 39 of 3, or 30 of 4."""
+    return np.floor(card.sms * np.where(size > 3, 0.91, np.where(size == 3, 0.89, 1)) / size)
 
 
 class Model:
@@ -104,9 +107,8 @@ class Model:
         t, c = self.traits, fitted().constants
         issue = t.wgmma * c.step + t.instructions * c.instruction
         received = (t.rows + t.columns) * t.depth * t.input_bytes * c.received_byte
-        return blend(
-            c.step_blend, t.mma, t.shared * c.shared, t.tma_lines * c.tma_line, issue, received
-        )
+        lines = t.tma_lines * c.tma_line + t.narrow_lines * _NARROW_LINE
+        return blend(c.step_blend, t.mma, t.shared * c.shared, lines, issue, received)
 
     def filling_slices(self, p: Sizes) -> Any:
         """Return the most slices that still make one wave."""
@@ -275,7 +277,7 @@ class Launch:
             t.mma * (1 + promotion + scaling + c.few_stages / t.stages**2),
             t.shared * c.shared,
             received * np.where(t.wgmma, c.received_byte, _COPIED_BYTE),
-            t.tma_lines * c.tma_line * skew,
+            t.tma_lines * c.tma_line * skew + t.narrow_lines * _NARROW_LINE,
             t.wgmma * c.step + t.instructions * c.instruction,
             (c.latency + t.mma) / (t.stages - 1) / self.together,
         )

@@ -44,6 +44,7 @@ class Traits(NamedTuple):
     consumers: Any = 2
     instructions: Any = 0  # The wgmmas of one warpgroup in a step.
     tma_lines: Any = 0  # That one block requests in a step.
+    narrow_lines: Any = 0  # How many more it receives because they are shorter than 128 bytes.
     a_strip: Any = 0  # The rows of a load at A's last row, or 0 if that is a whole tile.
     b_strip: Any = 0
     stall: Any = 0  # Cycles of a step that only another block can fill.

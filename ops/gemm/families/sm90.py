@@ -120,10 +120,8 @@ class Sm90Family(TiledFamily[Sm90Kernel]):
         (rows, columns, depth), size = kernel.tile, kernel.operands.a.dtype.size
         per_block = ceil_div(rows, WGMMA_M) * columns // kernel.inst.n
         read = per_block * (WGMMA_M + kernel.inst.n) + rows + columns
-        lines = sum(
-            sm90_plan.stage_bytes(kernel, side)
-            / sm90_plan.atom_bytes(kernel, side)
-            / kernel.cluster[1 - side]
+        a_lines, b_lines = (
+            sm90_plan.stage_bytes(kernel, side) / sm90_plan.atom_bytes(kernel, side)
             for side in (0, 1)
         )
         return Traits.of(
@@ -138,7 +136,8 @@ class Sm90Family(TiledFamily[Sm90Kernel]):
             team=kernel.team,
             consumers=kernel.consumers,
             instructions=per_block * depth / kernel.inst.k / kernel.team,
-            tma_lines=lines,
+            tma_lines=a_lines / kernel.cluster.n + b_lines / kernel.cluster.m,
+            narrow_lines=a_lines + b_lines - (rows + columns) * depth * size / 128,
             a_strip=sm90_plan.strip_rows(kernel, 0),
             b_strip=sm90_plan.strip_rows(kernel, 1),
         )

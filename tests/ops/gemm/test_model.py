@@ -58,3 +58,17 @@ def test_a_c_that_is_small_beside_a_and_b_does_not_change_the_choice(sizes):
 def test_a_narrow_problem_that_streams_a_gigabyte_gets_a_narrow_wgmma_tile(layout, n):
     config = case(f"gemm m=1024 n={n} k=500000 A=f16:{layout} D=f16:column").config
     assert (config.schedule, config.cta_n <= 16) == ("cooperative", True)
+
+
+@pytest.mark.parametrize("sizes", ["m=3072 n=1500 k=1024", "m=2048 n=16 k=2048"])
+@pytest.mark.parametrize("card", known_cards(TARGETS["sm_90a"]), ids=lambda card: card.name)
+def test_a_column_major_a_is_loaded_in_whole_lines(sizes, card):
+    made = case(f"gemm {sizes} A=f16:column B=f16:column D=f16:column", card)
+    assert made.config.cta_m % 64 == 0
+
+
+def test_the_fortieth_cluster_of_three_takes_a_second_wave():
+    tile = "n=16 k=8192 cta_m=64 cta_n=16 cluster_m=1 cluster_n=1 swap_ab=0 cluster_k=3"
+    cases = (case(f"gemm m={64 * count} {tile} schedule=cooperative") for count in (39, 40))
+    one_wave, two_waves = (microseconds(x, H100, False) for x in cases)
+    assert two_waves > 1.15 * one_wave
