@@ -30,7 +30,7 @@ _SHORT_SIDE = 64  # Up to here, tiles come in steps of 8.
 _CUT_WAVES = 0.3  # About what it costs to cut the last wave along k.
 _PARTED = 0.1  # What `parts_readers` costs. On an H100 it was from nothing to 30%.
 # The cycles of each further line, where a tile's lines are shorter than 128 bytes. Too few of the
-# fitted times have such tiles. Lines of 32 bytes cost 20% on an H100, and up to 45% on an H200.
+# fitted times have such tiles. Two large ones with 32-byte lines lost 20% to 30% on an H100.
 _NARROW_LINE = 1.25
 _COPIED_BYTE = 1 / 40  # The cycles in which cp.async brings a byte from L2 to an SM.
 _L2_BYTE = 0.008853  # And those in which L2 serves one, for each SM.
