@@ -24,7 +24,7 @@ from tileprof.ops.gemm.case import GemmCase
 from tileprof.ops.gemm.choose.request import GemmRequest
 from tileprof.ops.gemm.operation import GEMM
 from tileprof.ops.gemm.problem import GemmProblem
-from tileprof.ops.hardware.targets import TARGETS, known_cards
+from tileprof.ops.hardware.targets import TARGETS, Card, known_cards
 from tileprof.profiles.build.builder import Builder, LocalCompilers
 from tileprof.profiles.build.cache import Cache
 from tileprof.profiles.call.runtime import LoadedKernel
@@ -42,11 +42,11 @@ KINDS = {
     "A=f16:column B=f16:row D=f16:column": 1,
     "A=f16:row B=f16:column D=f16:column": 4,
 }
+CARDS = {card.name: card for card in known_cards(TARGETS["sm_90a"])}
 M_RANGES = [(1, 256), (32, 1024), (128, 8192)]
-LEAST_FLOPS = 2e6
-POWER_LIMITED_FLOPS = 8e9
+POWER_LIMITED_FLOPS = 3e9
 POOL_BYTES = 2**31
-GRAPH_MICROSECONDS, SETTLING_MICROSECONDS = 250, 130_000
+GRAPH_MICROSECONDS, SETTLING_MICROSECONDS, SETTLED_MICROSECONDS = 250, 70_000, 45_000
 REPLAY_MICROSECONDS = 2.5  # Between two replays of a graph.
 
 
@@ -55,7 +55,7 @@ def draw_request(rng: random.Random, options: argparse.Namespace) -> GemmRequest
         unit = rng.choice(units)
         return max(1, round(low * (high / low) ** rng.random() / unit)) * unit
 
-    kinds = options.kind or [*KINDS]
+    kinds, (least, most) = options.kind or [*KINDS], options.flops
     kind = rng.choices(kinds, [KINDS[kind] for kind in kinds])[0]
     while True:
         m = size(*rng.choice(options.m or M_RANGES), [1, 1, 8, 16, 64])
@@ -65,7 +65,7 @@ def draw_request(rng: random.Random, options: argparse.Namespace) -> GemmRequest
             n, k = size(64, 1024, [64]), size(128, 524288, [32, 256])
         if ":column" in kind:  # The long side comes first, and is contiguous in D.
             m, n = n, max(m, 8) // 8 * 8 if "B=f16:row" in kind else m
-        if LEAST_FLOPS < 2 * m * n * k < options.flops and (m + n) * k + 2 * m * n < 2**28:
+        if least < 2 * m * n * k < most and (m + n) * k + 2 * m * n < 2**28:
             break
     words = f"m={m} n={n} k={k} {kind}".split()
     (flags,) = GEMM.points(GEMM.axes({name: [x] for name, x in (w.split("=") for w in words)}))
@@ -74,9 +74,9 @@ def draw_request(rng: random.Random, options: argparse.Namespace) -> GemmRequest
     )
 
 
-def draw_cases(rng: random.Random, request: GemmRequest) -> list[GemmCase]:
+def draw_cases(rng: random.Random, request: GemmRequest, card: Card) -> list[GemmCase]:
     """Return the best few, further ones at ever longer intervals, and one of each other sort."""
-    cases = list(islice(request.ranked(known_cards(TARGETS["sm_90a"])[0]), 400))
+    cases = list(islice(request.ranked(card), 400))
     hopper = (case for case in cases if case.kernel.persistent)
     drawn = [case for rank, case in enumerate(hopper) if rng.random() < 25 / (rank + 25)]
     sorts = {x.kernel.persistent and x.kernel.split: x for x in reversed(cases)}
@@ -85,8 +85,8 @@ def draw_cases(rng: random.Random, request: GemmRequest) -> list[GemmCase]:
 
 def sample(options: argparse.Namespace) -> list[list[GemmCase]]:
     """Compiling costs far more than timing, so only the most wanted kernels are kept."""
-    rng = random.Random(options.seed)
-    drawn = [draw_cases(rng, draw_request(rng, options)) for _ in range(options.problems)]
+    rng, card = random.Random(options.seed), CARDS[options.card]
+    drawn = [draw_cases(rng, draw_request(rng, options), card) for _ in range(options.problems)]
     wanted: Counter[object] = Counter()
     for cases in drawn:
         for rank, case in enumerate(cases):
@@ -173,17 +173,29 @@ class Timer:
             times[case].append(graph.replay())
         return {case: min(read() for read in reads) for case, reads in times.items()}
 
-    def settled(
-        self, bursts: dict[GemmCase, float], count: int
-    ) -> Iterator[tuple[GemmCase, float]]:
-        """Time every second one of a large problem's fastest again."""
-        plain = (case for case in sorted(bursts, key=bursts.get) if not case.config.use_pdl)
-        for case in islice(plain, 0, 2 * count, 2):
-            if case.problem.flops > POWER_LIMITED_FLOPS:
-                graph = self.graph(case)
-                half = math.ceil(SETTLING_MICROSECONDS / 2 / bursts[case] / graph.launches)
-                graph.replay(half)
-                yield case, graph.replay(half)()
+    def settled(self, bursts: dict[GemmCase, float]) -> dict[GemmCase, float]:
+        """Time each at length. A pause would echo in the clock, so nothing waits until the end."""
+        reads = {}
+        for case, burst in bursts.items():
+            graph = self.graph(case)
+            each = graph.launches * burst
+            graph.replay(math.ceil(SETTLING_MICROSECONDS / each))
+            reads[case] = graph.replay(math.ceil(SETTLED_MICROSECONDS / each))
+        return {case: read() for case, read in reads.items()}
+
+
+def to_settle(bursts: Iterable[dict[GemmCase, float]], count: int) -> dict[GemmCase, float]:
+    """Return every second one of each large problem's fastest cases.
+
+    A clock remembers the last second, so like problems follow each other, their cases shuffled.
+    """
+    rng, chosen = random.Random(0), []
+    for times in bursts:
+        plain = [pair for pair in times.items() if not pair[0].config.use_pdl]
+        some = sorted(plain, key=lambda pair: pair[1])[: 2 * count : 2]
+        chosen += rng.sample(some, len(some))
+    chosen.sort(key=lambda pair: -pair[0].problem.flops)
+    return {case: time for case, time in chosen if case.problem.flops > POWER_LIMITED_FLOPS}
 
 
 def table(card: str, bursts: Iterable[dict[GemmCase, float]], settled: dict) -> pd.DataFrame:
@@ -208,7 +220,8 @@ def main() -> None:
     parser.add_argument("--kernels", type=int, default=3000)
     parser.add_argument("--each", type=int, default=26, help="Kernels for each problem.")
     parser.add_argument("--settled", type=int, default=0, help="Of those, timed at length.")
-    parser.add_argument("--flops", type=float, default=1e11, help="The most of a problem.")
+    parser.add_argument("--flops", type=float, nargs=2, default=(2e6, 1e11), help="From, to.")
+    parser.add_argument("--card", default="H100", choices=CARDS, help="Whose favourites.")
     parser.add_argument("--kind", action="append", choices=KINDS, help="Only these kinds.")
     parser.add_argument("--m", action="append", type=int, nargs=2, help="Only these ranges of m.")
     options = parser.parse_args()
@@ -221,8 +234,7 @@ def main() -> None:
         timer, bursts, settled = Timer(builder), [], {}
         try:
             bursts.extend(map(timer.bursts, problems))
-            for times in bursts:
-                settled.update(timer.settled(times, options.settled))
+            settled = timer.settled(to_settle(bursts, options.settled))
         finally:
             table(timer.device.name, bursts, settled).to_csv(options.output, index=False)
 

@@ -201,44 +201,42 @@ def test_nsight_compute_can_profile_clusters_that_wait_for_each_other(flag):
     not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not installed"
 )
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_compute_sanitizer_finds_nothing(tool, tmp_path):
-    for operation in ("gemm", "transpose"):
-        lines = [line for line in gpu_cases.SANITIZED if line.startswith(operation)]
-        rows = [{**x.problem.cells(), **x.flags()} for line in lines for x in cases(line)]
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        table = [names, *([str(row.get(name, "")) for name in names] for row in rows)]
-        problems, log = tmp_path / "problems.csv", tmp_path / f"{operation}.log"
-        problems.write_text("\n".join(map(",".join, table)))
-        sanitizer = [
-            "compute-sanitizer",
-            f"--tool={tool}",
-            "--target-processes=all",
-            f"--log-file={log}",
-        ]
-        sanitizer += ["--kernel-name", "kns=tileprof", "--error-exitcode=9"]
-        sanitizer += ["--report-api-errors=no"]  # cuda-python probes for newer drivers' functions
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "tileprof",
-            operation,
-            "--mode=trace",
-            "--format=csv",
-        ]
-        done = subprocess.run(
-            [
-                "env",
-                "PYTORCH_NO_CUDA_MEMORY_CACHING=1",
-                *sanitizer,
-                *command,
-                f"--problems={problems}",
-            ],
-            capture_output=True,
-            text=True,
-        )
-        report = log.read_text()
-        assert (done.returncode, done.stdout.count(",passed,")) == (0, len(rows)), (
-            report + done.stderr
-        )
-        assert "SUMMARY: 0 " in report
+@pytest.mark.parametrize("operation", ["gemm", "transpose"])
+def test_compute_sanitizer_finds_nothing(operation, tool, tmp_path):
+    lines = [line for line in gpu_cases.SANITIZED if line.startswith(operation)]
+    rows = [{**x.problem.cells(), **x.flags()} for line in lines for x in cases(line)]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    table = [names, *([str(row.get(name, "")) for name in names] for row in rows)]
+    problems, log = tmp_path / "problems.csv", tmp_path / f"{operation}.log"
+    problems.write_text("\n".join(map(",".join, table)))
+    sanitizer = [
+        "compute-sanitizer",
+        f"--tool={tool}",
+        "--target-processes=all",
+        f"--log-file={log}",
+    ]
+    sanitizer += ["--kernel-name", "kns=tileprof", "--error-exitcode=9"]
+    sanitizer += ["--report-api-errors=no"]  # cuda-python probes for newer drivers' functions
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "tileprof",
+        operation,
+        "--mode=trace",
+        "--format=csv",
+    ]
+    done = subprocess.run(
+        [
+            "env",
+            "PYTORCH_NO_CUDA_MEMORY_CACHING=1",
+            *sanitizer,
+            *command,
+            f"--problems={problems}",
+        ],
+        capture_output=True,
+        text=True,
+    )
+    report = log.read_text()
+    assert (done.returncode, done.stdout.count(",passed,")) == (0, len(rows)), report + done.stderr
+    assert "SUMMARY: 0 " in report
