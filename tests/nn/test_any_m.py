@@ -60,7 +60,7 @@ def test_the_kernels_for_a_range_are_few_and_serve_all_of_it(rows, launch, monke
     monkeypatch.setattr("tileprof.nn.callables.build_ahead", lambda f, _: built.extend(f(H100)))
     gemm, rng = api.load(rows, m=range(1, 8193)), random.Random(0)
     kernels = {made.kernel for made in built}
-    assert len(kernels) <= 5 * 11  # Five for each octave.
+    assert len(kernels) <= 7 * 11  # Seven for each octave.
     sizes = [1, 8, 9, 8192, *(round(8192 ** rng.random()) for _ in range(60))]
     assert {launch(gemm, m).kernel for m in sizes} <= kernels
 

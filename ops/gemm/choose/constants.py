@@ -21,6 +21,7 @@ class Constants(NamedTuple):
     overlapped: float = 600  # What a dependent launch saves.
     overlapped_cluster: float = 500
     overlapped_waiting: float = 500  # In place of the first, if its blocks wait for each other.
+    overlapped_beside: float = 500  # If the next launch's blocks fit beside this one's.
     multistage: float = 1.05  # Times all of such a kernel.
     # A step, which is the slowest of several limits.
     step: float = 150  # The least that it takes.
@@ -33,6 +34,7 @@ class Constants(NamedTuple):
     split_sectors: float = 0.868  # and if they straddle sectors.
     outside_line: float = 5  # A line past the matrix's edge, which TMA fills with zeros.
     edge_line: float = 2  # One inside it, in the same tile.
+    two_strips: float = 220  # The least step of a tile that is loaded in two strips.
     few_stages: float = 0.1
     promotion: float = 0.1  # A share of the instructions' time, with another warpgroup to fill in,
     promotion_alone: float = 0.6  # and without.
@@ -75,14 +77,16 @@ class Constants(NamedTuple):
 class Energies(NamedTuple):
     """Each is the cycles of an SM at the card's full power that it uses up."""
 
-    mma: float = 1.3  # For a cycle of the tensor cores,
-    padding: float = 0.2  # for one on zeros,
-    shared: float = 0.35  # and for one of shared memory.
-    l2_byte: float = 0.004
-    memory_byte: float = 0.011
-    narrow: float = 1  # Times all of it, for 8-bit inputs.
+    mma: float = 1.15  # For a cycle of the tensor cores,
+    shared: float = 0.25  # for one of shared memory,
+    received_byte: float = 0.004  # and for a byte into it.
+    narrow: float = 1  # Times those three, for 8-bit inputs.
+    link_byte: float = 0.004
+    memory_byte: float = 0.02
     idle: float = 0.1  # For every cycle.
-    power_law: float = 0.5  # Time against the power that is asked for.
+    knee: float = 16  # A power: the clock starts to fall a little below the limit.
+    power_law: float = 0.45  # Time against the power that is asked for.
+    waiting: float = 0.45  # What a kernel at memory's limit is spared of that.
 
 
 class Fitted(NamedTuple):

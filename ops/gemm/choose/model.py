@@ -16,7 +16,7 @@ import numpy as np
 from ...arith import blend
 from ...hardware.targets import Card
 from ..families.catalog import TILED
-from ..families.cost import CYCLES_PER_MICROSECOND, WGMMA_BYTE_PRODUCTS, Traits
+from ..families.cost import CYCLES_PER_MICROSECOND, Traits
 from ..instructions import WGMMA_M
 from ..kernel import GemmKernel
 from ..problem import GemmProblem
@@ -219,15 +219,18 @@ class Launch:
         self.cut = np.where(self.stream, grid.tiles % model.workers > 0, slices > 1)
         self.waits = t.wgmma * (self.stream | (self.cut & (mode == Mode.SERIAL))) > 0
         self.overlaps = p.overlaps * ~self._holds_next() if np.any(p.overlaps) else 0 * self.waves
+        self.leaves_room = self.overlaps * (2 * self.load <= t.resident)  # For the next launch.
         self.together = np.minimum(t.resident, self.waves)
 
+        self.received = (grid.rows + grid.columns) * p.k / grid.k_tiles * t.input_bytes  # A step's.
         self.step_limits = self._step_limits()
         self.step = t.stall / self.together + blend(c.step_blend, *self.step_limits)
         self.epilogue, self.last_epilogue = self._epilogues()
         self.own = self.steps * self.step + (self.waves - t.wgmma) * self.epilogue / self.together
         self.edges = t.wgmma * self._edges()
         self.own += self.edges
-        self.links = t.wgmma * self._link_bytes() * c.link_byte
+        self.link_bytes = self._link_bytes()
+        self.links = t.wgmma * self.link_bytes * c.link_byte
         self.l2 = blend(c.blend, grid.l2_bytes * np.where(t.wgmma, c.l2_byte, _L2_BYTE), self.links)
         self.memory = grid.least_memory + grid.reread_bytes * grid.cycles_per_byte
         self.adding = self.cut * self._adding_up()
@@ -272,18 +275,17 @@ class Launch:
         skew = 1 + c.split_lines * grid.skewed(128) + c.split_sectors * grid.skewed(32)
         scaling = t.block_scales * c.block_scales * (1 + 3 * t.swapped)
         promotion = t.promotes * np.where(t.team > 1, c.promotion, c.promotion_alone)
-        received = (grid.rows + grid.columns) * grid.p.k / grid.k_tiles * t.input_bytes
         return (
             t.mma * (1 + promotion + scaling + c.few_stages / t.stages**2),
             t.shared * c.shared,
-            received * np.where(t.wgmma, c.received_byte, _COPIED_BYTE),
+            self.received * np.where(t.wgmma, c.received_byte, _COPIED_BYTE),
             t.tma_lines * c.tma_line * skew + t.narrow_lines * _NARROW_LINE,
             t.wgmma * c.step + t.instructions * c.instruction,
             (c.latency + t.mma) / (t.stages - 1) / self.together,
         )
 
     def _edges(self) -> Any:
-        """Return what the blocks lose whose tiles hang over an edge, since TMA fills slowly."""
+        """Return what the blocks at an edge lose: TMA fills slowly, and each strip is a load."""
         grid, t, c = self.grid, self.t, self.c
         lines, lost = t.depth * t.input_bytes / 128, []
         for side, extent, count, cluster, strip, is_ragged in (
@@ -294,7 +296,8 @@ class Launch:
             last = extent % (side * cluster / grid.model.cluster)  # The rows of the last load.
             outside = np.where(strip, np.maximum(0, strip - last) * (last > 0), outside)
             step = lines * (outside * c.outside_line + (t.rows + t.columns - outside) * c.edge_line)
-            slower = (outside > 0) * (blend(c.step_blend, step, self.step) - self.step)
+            step = np.where(outside > 0, step, (strip > 0) * (last > strip) * c.two_strips)
+            slower = blend(c.step_blend, step, self.step) - self.step
             lost.append(slower * self.steps / self.waves * np.maximum(1, self.waves / count))
         return np.maximum(*lost)
 
@@ -318,7 +321,8 @@ class Launch:
             c.start + c.consumer * t.consumers + c.fill * self.step + c.cluster * self.clustered
         )
         saved = np.where(self.waits, c.overlapped_waiting, c.overlapped)
-        cycles -= self.overlaps * (saved + c.overlapped_cluster * self.clustered)
+        saved += c.overlapped_cluster * self.clustered + c.overlapped_beside * self.leaves_room
+        cycles -= t.wgmma * self.overlaps * saved
         repacked = (t.a_repacked * grid.m + t.b_repacked * grid.n) * grid.p.k * grid.p.batch
         return cycles, (
             repacked > 0
@@ -370,13 +374,15 @@ class Launch:
         """Return the cycles once the clock has fallen to the power limit, if it does."""
         grid, t, e, sms = self.grid, self.t, energies, self.grid.model.card.sms
         memory = self.memory if memory is None else memory
-        busy = grid.m * grid.n * grid.p.batch * grid.p.k * t.input_bytes / WGMMA_BYTE_PRODUCTS / sms
-        issued = grid.tiles * grid.model.cluster * grid.k_tiles * t.mma / sms
-        busy = issued if grid.p.groups else busy  # A group's padding is not zeros.
-        energy = busy * (e.mma + e.shared * t.shared / t.mma) + (issued - busy) * e.padding
+        # Past an edge lie stale rows and not zeros, so padding takes as much energy as the rest.
+        steps = grid.tiles * grid.model.cluster * grid.k_tiles / sms
+        energy = steps * (e.mma * t.mma + e.shared * t.shared + e.received_byte * self.received)
         energy *= np.where(t.input_bytes == 1, e.narrow, 1)
-        energy += e.l2_byte * grid.l2_bytes + e.memory_byte * memory / grid.cycles_per_byte / sms
-        return cycles * np.maximum(1, t.wgmma * (e.idle + energy / cycles)) ** e.power_law
+        energy += e.link_byte * self.link_bytes
+        energy += e.memory_byte * memory / grid.cycles_per_byte / sms
+        power = blend(e.knee, 1, t.wgmma * (e.idle + energy / cycles))
+        waiting = np.minimum(1, e.waiting * (memory / cycles) ** 2)
+        return cycles * power ** (e.power_law * (1 - waiting))
 
     def features(self, among: Any) -> Any:
         """Return what `correction` sees of those kernels. Each number is of the order of one."""
@@ -412,7 +418,7 @@ class Launch:
                 grid.skewed(128),
             ),
             *(self.overlaps, self.stream, self.in_cluster, self.mode == Mode.PARALLEL),
-            *(t.consumers - 2, self.waits),
+            *(t.consumers - 2, self.waits, self.leaves_room),
         ]
         logged = [
             *(

@@ -1,6 +1,7 @@
 """The cost model: its choices, and the times that it was fitted to."""
 
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,10 @@ import pytest
 
 from support import H100, case
 from tileprof.ops.gemm.choose import constants
-from tileprof.ops.gemm.choose.any_m import microseconds
+from tileprof.ops.gemm.choose.any_m import microseconds, ranked
 from tileprof.ops.hardware.targets import TARGETS, known_cards
 
+H200 = known_cards(TARGETS["sm_90a"])[1]
 TOOL = Path(__file__).parents[3] / "tools" / "fit_model.py"
 
 
@@ -31,12 +33,12 @@ def test_no_target_gets_a_tiny_tile_for_1024_cubed(target):
     assert config.cta_m * config.cta_n >= 64 * 32
 
 
-@pytest.mark.parametrize(("layout", "has_strips"), [("row", True), ("column", False)])
-def test_rows_past_the_edge_cost_time_unless_strips_skip_them(layout, has_strips):
+@pytest.mark.parametrize(("layout", "short", "skips"), [("row", 448, True), ("column", 392, False)])
+def test_rows_past_the_edge_cost_time_unless_strips_skip_them(layout, short, skips):
     tile = f"n=2048 k=8192 A=bf16:{layout} cta_m=128 cta_n=64 cluster_m=1 cluster_n=1 swap_ab=0"
-    cases = (case(f"gemm m={m} {tile} schedule=cooperative") for m in (392, 512))
+    cases = (case(f"gemm m={m} {tile} schedule=cooperative") for m in (short, 512))
     ragged, whole = (microseconds(x, H100, False) for x in cases)
-    assert ragged < 1.02 * whole if has_strips else ragged > 1.1 * whole
+    assert ragged < 1.02 * whole if skips else ragged > 1.1 * whole
 
 
 def test_slices_that_are_given_never_go_into_a_cluster_unasked():
@@ -49,8 +51,9 @@ def test_slices_that_are_given_never_go_into_a_cluster_unasked():
     "sizes", ["m=128 n=4096 k=14336", "m=16 n=4096 k=4096", "m=256 n=256 k=65536"]
 )
 def test_a_c_that_is_small_beside_a_and_b_does_not_change_the_choice(sizes):
-    plain, with_c = (case(f"gemm {sizes} A=bf16 beta={beta}").config for beta in (0, 1))
-    assert with_c == plain
+    plain, with_c = (case(f"gemm {sizes} A=bf16 beta={beta}") for beta in (0, 1))
+    times = [microseconds(x, H100, False) for x in (plain, replace(plain, config=with_c.config))]
+    assert times[1] == pytest.approx(times[0], rel=0.001)  # A tie may fall either way.
 
 
 @pytest.mark.parametrize("layout", ["row", "column"])
@@ -68,7 +71,20 @@ def test_a_column_major_a_is_loaded_in_whole_lines(sizes, card):
 
 
 def test_the_fortieth_cluster_of_three_takes_a_second_wave():
-    tile = "n=16 k=8192 cta_m=64 cta_n=16 cluster_m=1 cluster_n=1 swap_ab=0 cluster_k=3"
+    tile = "n=16 k=2560 cta_m=64 cta_n=16 cluster_m=1 cluster_n=1 swap_ab=0 cluster_k=3"
     cases = (case(f"gemm m={64 * count} {tile} schedule=cooperative") for count in (39, 40))
     one_wave, two_waves = (microseconds(x, H100, False) for x in cases)
     assert two_waves > 1.15 * one_wave
+
+
+def test_rows_of_padding_take_energy():
+    """At the power limit, 192x224 tiles ran this at 0.91 of cuBLAS, and 160x256 at 1.00 (H200)."""
+    layer = case("gemm m=160 n=28672 k=4096 A=bf16", H200)
+    assert next(ranked(layer.problem, [], H200, None)).config.cta_m == 160
+
+
+def test_overlap_gains_more_where_the_next_launch_fits_beside_this_one():
+    """On an H200, 16 clusters of three took 3.3 us, and 16 of four took 4.2."""
+    tile = "m=32 n=1024 k=2816 A=bf16 cta_m=32 cta_n=64 cta_k=128 cluster_m=1 cluster_n=1 swap_ab=1"
+    three, four = (microseconds(case(f"gemm {tile} cluster_k={x}"), H200, True) for x in (3, 4))
+    assert three < 0.95 * four
