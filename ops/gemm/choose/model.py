@@ -32,6 +32,9 @@ _PARTED = 0.1  # What `parts_readers` costs. On an H100 it was from nothing to 3
 # The cycles of each further line, where a tile's lines are shorter than 128 bytes. Too few of the
 # fitted times have such tiles. Two large ones with 32-byte lines lost 20% to 30% on an H100.
 _NARROW_LINE = 1.25
+# A launch on half the SMs overlaps best, but gets an uneven share of the GPCs. With more inputs
+# than this, that loses more than it gains: up to 20% at 50 MB on an H200.
+_MOST_ROOMY_BYTES = 40e6
 _COPIED_BYTE = 1 / 40  # The cycles in which cp.async brings a byte from L2 to an SM.
 _L2_BYTE = 0.008853  # And those in which L2 serves one, for each SM.
 # Only wgmma kernels are fitted. Near ties among the others go to the one that asks less of L2.
@@ -219,7 +222,8 @@ class Launch:
         self.cut = np.where(self.stream, grid.tiles % model.workers > 0, slices > 1)
         self.waits = t.wgmma * (self.stream | (self.cut & (mode == Mode.SERIAL))) > 0
         self.overlaps = p.overlaps * ~self._holds_next() if np.any(p.overlaps) else 0 * self.waves
-        self.leaves_room = self.overlaps * (2 * self.load <= t.resident)  # For the next launch.
+        is_half = (2 * self.load <= t.resident) & (grid.input_bytes < _MOST_ROOMY_BYTES)
+        self.leaves_room = self.overlaps * is_half  # For the next launch.
         self.together = np.minimum(t.resident, self.waves)
 
         self.received = (grid.rows + grid.columns) * p.k / grid.k_tiles * t.input_bytes  # A step's.

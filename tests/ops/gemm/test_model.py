@@ -88,3 +88,12 @@ def test_overlap_gains_more_where_the_next_launch_fits_beside_this_one():
     tile = "m=32 n=1024 k=2816 A=bf16 cta_m=32 cta_n=64 cta_k=128 cluster_m=1 cluster_n=1 swap_ab=1"
     three, four = (microseconds(case(f"gemm {tile} cluster_k={x}"), H200, True) for x in (3, 4))
     assert three < 0.95 * four
+
+
+@pytest.mark.parametrize("m", [1, 5, 12, 32])
+def test_a_layer_that_streams_for_long_does_not_leave_half_the_sms_to_the_next_launch(m):
+    """On an H200, 64 blocks ran these at 0.91 to 0.96 of cuBLAS, and 128 at 1.12."""
+    layer = case(f"gemm m={m} n=6144 k=4096 A=bf16", H200).problem
+    config = next(ranked(layer, [], H200, None)).config
+    tiles = config.cluster_tiles(m, 6144) * config.cluster_m * config.cluster_n
+    assert tiles * config.split_k_slices > H200.sms / 2
