@@ -18,7 +18,7 @@ VARIANT_TIMES = {
 _LONG_RUN = 2 * LINE_BYTES  # Memory serves longer runs of bytes no better.
 # In a smaller matrix the first and last waves count for more than the pattern that memory sees.
 _LEAST_STREAMED_BYTES = 32 * 2**20
-_PREFETCHED_GBPS_PER_SM = 26  # This is an H100's. Faster memory has not been measured.
+_PREFETCHED_GBPS_PER_SM = 26  # This is an H100's. On an H200, prefetching gains nothing.
 
 
 def relative_time(case: TransposeCase, card: Card) -> float:
