@@ -48,7 +48,6 @@ def test_a_given_raster_order_is_kept_and_the_tuner_gets_other_bands():
         ("m=513 cta_m=144 cta_n=128 cluster_m=1", True),
         ("m=300 cta_m=80 cta_n=128 cluster_m=2", False),
         ("m=16 cta_m=16 cta_n=64 cluster_m=1", False),
-        ("m=1100 cta_m=192 cta_n=192 cluster_m=1", False),
     ],
 )
 def test_only_a_kernel_that_needs_its_neighbours_holds_back_the_next_launch(flags, holds):
@@ -56,6 +55,16 @@ def test_only_a_kernel_that_needs_its_neighbours_holds_back_the_next_launch(flag
     overlap = made.arguments({}, 0, 132).overlap
     assert (overlap.enabled, overlap.holds_next) == (1, holds)
     assert any_m.overlap_pays(made, H100) != holds
+
+
+def test_a_long_wave_of_large_tiles_holds_nothing_back_and_gains_next_to_nothing():
+    """In the committed times, 25 such kernels of 40 to 80 us gain from -2.2% to 1.8%."""
+    tile = "swap_ab=1 cta_m=192 cta_n=192 cluster_m=1"
+    made = case(f"gemm m=1100 n=4096 k=4096 use_pdl=1 {PLAIN} {tile}")
+    overlap = made.arguments({}, 0, 132).overlap
+    assert (overlap.enabled, overlap.holds_next) == (1, False)
+    overlapped, plain = (any_m.microseconds(made, H100, x) for x in (True, False))
+    assert overlapped == pytest.approx(plain, rel=0.02)
 
 
 @pytest.mark.parametrize(("n", "evicts"), [(4096, True), (1024, False), (28672, False)])
