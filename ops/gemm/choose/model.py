@@ -378,7 +378,7 @@ class Launch:
         """Return the cycles once the clock has fallen to the power limit, if it does."""
         grid, t, e, sms = self.grid, self.t, energies, self.grid.model.card.sms
         memory = self.memory if memory is None else memory
-        # Past an edge lie stale rows and not zeros, so padding takes as much energy as the rest.
+        # Past a strip lie stale rows and not zeros, so padding takes as much energy as the rest.
         steps = grid.tiles * grid.model.cluster * grid.k_tiles / sms
         energy = steps * (e.mma * t.mma + e.shared * t.shared + e.received_byte * self.received)
         energy *= np.where(t.input_bytes == 1, e.narrow, 1)

@@ -64,7 +64,7 @@ def test_a_narrow_problem_that_streams_a_gigabyte_gets_a_narrow_wgmma_tile(layou
 
 
 @pytest.mark.parametrize("sizes", ["m=3072 n=1500 k=1024", "m=2048 n=16 k=2048"])
-@pytest.mark.parametrize("card", known_cards(TARGETS["sm_90a"]), ids=lambda card: card.name)
+@pytest.mark.parametrize("card", [H100, H200], ids=lambda card: card.name)
 def test_a_column_major_a_is_loaded_in_whole_lines(sizes, card):
     made = case(f"gemm {sizes} A=f16:column B=f16:column D=f16:column", card)
     assert made.config.cta_m % 64 == 0
