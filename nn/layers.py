@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..ops.errors import Refusal
 from ..ops.gemm.epilogue import NONE
+from ..reports.forward_pass import LAYER_LABELS
 
 
 def layer_name(names: Sequence[str]) -> str:
@@ -44,7 +45,7 @@ def module_problems(module: nn.Module, example_input: Any) -> list[dict[str, obj
             module(*(example_input if isinstance(example_input, tuple) else [example_input]))
     if not calls:
         raise Refusal(f"{type(module).__name__} calls no nn.Linear on this input")
-    columns = ("layer", "count", "m", "n", "k", "A", "bias")
+    columns = (*LAYER_LABELS, "m", "n", "k", "A", "bias")
     return [
         dict(zip(columns, (layer_name(names), len(names), *flags), strict=True))
         for flags, names in calls.items()

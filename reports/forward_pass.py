@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ..profiles.impl.cases import author
 from .rows import Row
 
-LABELS = ("layer", "count", "experts_per_token")  # An expert's m counts each token so many times.
+LAYER_LABELS = ("layer", "count")
+LABELS = (*LAYER_LABELS, "experts_per_token")  # An expert's m counts each token so many times.
 
 
 class _Times(NamedTuple):

@@ -11,6 +11,7 @@ from ...ops.errors import Refusal
 from ...ops.flags import Flag, Values
 from ...ops.operation import Operation
 from ...ops.synonyms import Synonym, synonym_key
+from ..forward_pass import LAYER_LABELS
 from ..labels import from_text, printable
 from .forms import read_sheet
 from .numbers import plain_value, plain_whole
@@ -141,7 +142,7 @@ class _Columns:
         ]
         if readings:
             notice(f"From {name}, tileprof reads {', '.join(readings)}.")
-        if self.labels:
+        if tuple(self.labels.values()) not in ((), LAYER_LABELS):  # Those are tileprof's own.
             names = printable(", ".join(self.labels.values()))
             notice(f"These columns of {name} are not flags, so they are labels: {names}.")
 

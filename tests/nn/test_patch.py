@@ -84,7 +84,7 @@ def test_without_a_gpu_the_model_still_runs(block):
         api.patch("model")
 
 
-def test_tune_finds_a_modules_shapes_and_leaves_it_as_it_was(block):
+def test_tune_finds_a_modules_shapes_and_leaves_it_as_it_was(block, capfd):
     model = nn.Sequential(
         block, copy.deepcopy(block), nn.BatchNorm1d(5), nn.Linear(64, 8)
     ).bfloat16()
@@ -97,6 +97,7 @@ def test_tune_finds_a_modules_shapes_and_leaves_it_as_it_was(block):
         ["3", "1", 15, 8, 64, "n"],
     ]
     assert (set(rows.A), model[2].training, model[2].num_batches_tracked) == ({"bf16:row"}, True, 0)
+    assert "labels" not in capfd.readouterr().err
     with pytest.raises(api.Refusal, match=r"calls no nn\.Linear"):
         api.tune(nn.ReLU(), torch.ones(1))
 
