@@ -5,7 +5,7 @@ import math
 from ..hardware.banks import SECTOR_BYTES
 from ..hardware.targets import Card
 from .case import TransposeCase
-from .kernel import ALIGNED, LINE_BYTES, NEXT_LINE_ROWS, TransposeKernel
+from .kernel import ALIGNED, LINE_BYTES, LONG_RUN, NEXT_LINE_ROWS, PREFETCHING, TransposeKernel
 
 # The variants that may be chosen, and their relative times on large matrices (H100 and H200).
 VARIANT_TIMES = {
@@ -13,19 +13,18 @@ VARIANT_TIMES = {
     "tma": 1.03,
     "realigned": 1.1,
     "padded": 1.35,
-    "prefetched": 1.2,  # See `_prefetched_time` for the problems that suit it.
+    **dict.fromkeys(PREFETCHING, 1.2),  # See `_prefetching_time` for the problems that suit them.
 }
-_LONG_RUN = 2 * LINE_BYTES  # Memory serves longer runs of bytes no better.
 # In a smaller matrix the first and last waves count for more than the pattern that memory sees.
 _LEAST_STREAMED_BYTES = 32 * 2**20
-_PREFETCHED_GBPS_PER_SM = 26  # This is an H100's. On an H200, prefetching gains nothing.
+_PREFETCHED_GBPS_PER_SM = 26  # This is an H100's. On an H200, bands are faster.
 
 
 def relative_time(case: TransposeCase, card: Card) -> float:
     """Count threads outside the matrix, short runs in memory, and blocks of a poor size."""
     kernel = case.kernel
-    if kernel.variant == "prefetched":
-        variant_time = _prefetched_time(case, card)
+    if kernel.variant in PREFETCHING:
+        variant_time = _prefetching_time(case, card)
     else:
         variant_time = VARIANT_TIMES.get(kernel.variant, 1)
     return (
@@ -39,7 +38,7 @@ def relative_time(case: TransposeCase, card: Card) -> float:
 
 def _best_tile_bytes(kernel: TransposeKernel) -> int:
     if kernel.variant == "prefetched":  # Its rows and its columns must both be long runs.
-        return max(32768, _LONG_RUN**2 // kernel.element_bytes)
+        return max(32768, LONG_RUN**2 // kernel.element_bytes)
     return 13000 if kernel.variant == "realigned" else 22000
 
 
@@ -49,32 +48,36 @@ def _coverage(case: TransposeCase) -> float:
     return case.blocks * kernel.cta_m * kernel.cta_n / (problem.m * problem.n * problem.batch)
 
 
-def _prefetched_time(case: TransposeCase, card: Card) -> float:
-    """One block on an SM needs many full tiles, whose stores are long and aligned runs."""
+def _prefetching_time(case: TransposeCase, card: Card) -> float:
+    """Few blocks on an SM need many full tiles, whose stores are long and aligned runs."""
     problem, kernel = case.problem, case.kernel
+    is_banded = kernel.variant == "banded"
     suits = (
         problem.bytes // 2 >= _LEAST_STREAMED_BYTES
-        and kernel.cta_m * kernel.element_bytes == _LONG_RUN
-        and kernel.tile_bytes == _best_tile_bytes(kernel)
+        and problem.m * kernel.element_bytes % LONG_RUN == 0
         and problem.m % kernel.cta_m == 0
         and _coverage(case) < 1.03
     )
+    if not is_banded:
+        suits &= kernel.cta_m * kernel.element_bytes == LONG_RUN
+        suits &= kernel.tile_bytes == _best_tile_bytes(kernel)
     if not suits:
-        return VARIANT_TIMES["prefetched"]
-    # On faster memory it follows close behind `vectorized`, so that `--tune` tries it.
-    return 0.97 if card.memory_gbps <= _PREFETCHED_GBPS_PER_SM * card.sms else 1.02
+        return VARIANT_TIMES[kernel.variant]
+    # The other one follows close behind `vectorized`, so that `--tune` tries it.
+    is_fast_memory = card.memory_gbps > _PREFETCHED_GBPS_PER_SM * card.sms
+    return 0.97 if is_banded == is_fast_memory else 1.02
 
 
 def _reading_time(case: TransposeCase) -> float:
     problem, kernel = case.problem, case.kernel
     whole_rows = kernel.cta_n >= problem.n
     run = (problem.n * kernel.cta_m if whole_rows else kernel.cta_n) * kernel.element_bytes
-    fetches_next_line = kernel.variant in ("realigned", "prefetched") or (
+    fetches_next_line = kernel.variant in ("realigned", *PREFETCHING) or (
         kernel.variant == "vectorized" and problem.m <= NEXT_LINE_ROWS
     )
     if fetches_next_line and kernel.element_bytes == 1 and run == LINE_BYTES:
-        run = _LONG_RUN
-    return 20 / min(run, _LONG_RUN) + 0.25 * kernel.halo_rows / kernel.cta_m
+        run = LONG_RUN
+    return 20 / min(run, LONG_RUN) + 0.25 * kernel.halo_rows / kernel.cta_m
 
 
 def _writing_time(case: TransposeCase) -> float:
@@ -86,7 +89,7 @@ def _writing_time(case: TransposeCase) -> float:
     is_large = problem.bytes // 2 >= _LEAST_STREAMED_BYTES
     penalty = 0.3 if splits_sectors and is_large and not whole_columns else 0
     is_line_enough = size == 1 or kernel.variant == "realigned"
-    return 16 / min(run, LINE_BYTES if is_line_enough else _LONG_RUN) + penalty
+    return 16 / min(run, LINE_BYTES if is_line_enough else LONG_RUN) + penalty
 
 
 def _block_time(case: TransposeCase) -> float:
@@ -98,9 +101,10 @@ def _block_time(case: TransposeCase) -> float:
         "vectorized": {1: 4, 2: 16}.get(size, 8),
         "realigned": 4 if size in (1, 8) else 8,
         "tma": 8,
+        "banded": 4,
     }.get(kernel.variant, 16)
     # Realigned tiles with a longer side than this were up to 1% slower, for all their smaller halo.
-    is_long = kernel.variant == "realigned" and max(kernel.tile) * size > _LONG_RUN
+    is_long = kernel.variant == "realigned" and max(kernel.tile) * size > LONG_RUN
     return (
         0.05 * math.log2(tile_bytes / best_bytes) ** 2
         + 0.005 * math.log2(accesses / best_accesses) ** 2

@@ -8,6 +8,7 @@ from ..insight import Changes, Grid, Insight, Topic
 from ..sketch import Constant, Shared, Sketch
 from .case import TransposeCase
 from .diagnosis import alternatives, diagnose
+from .kernel import PREFETCHING
 
 _BETTER_VARIANTS = {
     "conflicts": ("swizzled", "padded"),
@@ -28,12 +29,13 @@ def insight(case: TransposeCase, card: Card) -> Insight:
     def visit(block: int) -> tuple[int, int]:
         if case.kernel.goes_along_n(case.problem.m):
             return divmod(block, tiles_n)
-        return block % tiles_m, block // tiles_m
+        rest, place = divmod(block, case.kernel.band)
+        return rest % tiles_m, rest // tiles_m * case.kernel.band + place
 
     filled = case.problem.bytes / 2 / (case.blocks * case.kernel.tile_bytes)
     grid = Grid(case.tile_counts, case.kernel.tile, 1, filled, visit)
     remarks = {"modes": "both matrices are (m,n,batch)"}
-    if config.variant == "prefetched":
+    if config.variant in PREFETCHING:
         remarks["prefetch"] = "each block also has L2 fetch as much input for later blocks"
     if config.variant == "realigned":
         remarks["skew"] = "each row of s1 begins further on, by an offset that its address gives"

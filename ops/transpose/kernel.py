@@ -11,10 +11,12 @@ from ..scalars import I32, I64
 NAIVE = ("naive_read", "naive_write")
 ELEMENTWISE = (*NAIVE, "smem", "padded", "swizzled", "two_tile")
 LADDER = (*ELEMENTWISE, "vectorized", "tma")
-VARIANTS = (*LADDER, "realigned", "prefetched")
-ALIGNED = ("vectorized", "tma", "prefetched")  # These need row pitches of whole vectors.
+PREFETCHING = ("prefetched", "banded")
+VARIANTS = (*LADDER, "realigned", *PREFETCHING)
+ALIGNED = ("vectorized", "tma", *PREFETCHING)  # These need row pitches of whole vectors.
 VECTOR_BYTES = 16
 LINE_BYTES = 128  # of the caches
+LONG_RUN = 2 * LINE_BYTES  # Memory serves longer runs of bytes little better.
 # Up to this m, the line that L2 fetches for the next column of tiles is still there when it comes.
 NEXT_LINE_ROWS = 32768
 # Two columns of realigned tiles share cache lines, which L2 keeps if a column is no larger (H100).
@@ -61,7 +63,8 @@ class TransposeKernel:
 
     @property
     def module(self) -> str:
-        return f"{__package__}.kernels.{'elementwise' if self.by_element else self.variant}"
+        name = "prefetched" if self.variant in PREFETCHING else self.variant
+        return f"{__package__}.kernels.{'elementwise' if self.by_element else name}"
 
     @property
     def name(self) -> str:
@@ -76,7 +79,14 @@ class TransposeKernel:
 
     def tile_counts(self, m: I32, n: I32) -> tuple[I32, I32]:
         """Count the tiles along m and along n. The sizes may be the DSL's run-time integers."""
-        return ceil_div(m + max(0, self.halo_rows - 1), self.cta_m), ceil_div(n, self.cta_n)
+        bands = ceil_div(n, self.band * self.cta_n)
+        return ceil_div(m + max(0, self.halo_rows - 1), self.cta_m), bands * self.band
+
+    @property
+    def band(self) -> int:
+        """So many blocks read side by side before the next go further down."""
+        row_bytes = self.cta_n * self.element_bytes
+        return max(1, LONG_RUN // row_bytes) if self.variant == "banded" else 1
 
     def goes_along_n(self, m: I32) -> Any:
         """Say whether neighbouring blocks read side by side. Otherwise they write side by side.

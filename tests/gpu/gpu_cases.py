@@ -81,7 +81,8 @@ GIVEN_FLAGS = [
     f"transpose m=65384 n=65384 dtype=u8 variant={ANY_PITCH}",
     f"transpose m=1,1021 n=1,2053 dtype=u8,f16,f32 variant={ANY_PITCH}",
     "transpose m=1000 n=520 dtype=f16 variant=two_tile cta_m=64,128 cta_n=64,128,256",
-    "transpose m=65536 n=40976 dtype=u8 variant=prefetched",
+    "transpose m=65536 n=40976 dtype=u8 variant=prefetched,banded",
+    "transpose m=1040 n=2448 batch_count=9 dtype=u8,f16,f32,f64 variant=prefetched,banded",
     "transpose m=50257 n=301 batch_count=2 dtype=u8,f16,f32,f64 variant=realigned",
     "transpose m=40000,1040 n=528 dtype=u8 variant=vectorized cta_m=128 cta_n=128",
     "gemm m=32 n=32 k=32 batch_count=2200000 schedule=block",
@@ -168,7 +169,8 @@ SANITIZED = [
     "transpose m=101,256 n=272 dtype=u8,f32 cta_m=64 cta_n=64 threads=128",
     "transpose m=112 n=272 dtype=u8,f32 variant=all cta_m=32 cta_n=64",
     "transpose m=301 n=271 dtype=u8,f16 variant=realigned cta_m=128 cta_n=128",
-    "transpose m=272 n=4368 batch_count=2 variant=prefetched",
+    "transpose m=272 n=4368 batch_count=2 variant=prefetched,banded",
+    "transpose m=2064 n=2448 dtype=u8 variant=banded cta_m=128 cta_n=64",
     "transpose m=512 n=528 dtype=u8 variant=prefetched cta_m=256 cta_n=256",
     "gemm m=24,32 n=17,32 k=9,32 batch_count=11 A=f16,f32 beta=1 schedule=block",
 ]
@@ -184,7 +186,7 @@ TAKEN_HOME = [
     "gemm m=256 n=264 k=520 A=f32 cta_m=64 cta_n=64 split_k_slices=3",
     "gemm m=256 n=264 k=528 A=e4m3 D=f32 cta_m=64 cta_n=64",
     "gemm m=32 n=32 k=32 batch_count=3 schedule=block",
-    "transpose m=256 n=528 dtype=f16 variant=vectorized,tma,realigned,padded,prefetched",
+    "transpose m=256 n=528 dtype=f16 variant=vectorized,tma,realigned,padded,prefetched,banded",
 ]
 
 # Square layers that feed each other, in every way that a Hopper kernel can end.

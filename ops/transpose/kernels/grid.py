@@ -6,6 +6,7 @@ import cutlass
 from cutlass import Int32, cute
 from cutlass.memory import get_smem_capacity_in_bytes
 
+from ...arith import log2
 from ...kernels import record, tiles
 from ...kernels.tiles import GlobalTile
 from ..kernel import TransposeArguments, TransposeKernel
@@ -21,7 +22,7 @@ class Matrices(NamedTuple):
 
 
 class TileCounts(NamedTuple):
-    """The tiles along each axis, as divisors that a multiplication can apply."""
+    """The tiles, or bands, along each axis, as divisors that a multiplication can apply."""
 
     inner: Any  # Neighbouring blocks go along this axis.
     outer: Any
@@ -52,7 +53,7 @@ def launch(
 ) -> None:
     """Launch `function(kernel, operands, counts)` with one block for each tile."""
     tiles_m, tiles_n = kernel.tile_counts(args.m, args.n)
-    inner_outer = _swapped_if(kernel.goes_along_n(args.m), tiles_m, tiles_n)
+    inner_outer = _swapped_if(kernel.goes_along_n(args.m), tiles_m, tiles_n // kernel.band)
     counts = TileCounts(*map(cute.fast_divmod_create_divisor_v2, inner_outer))
     record.launch(
         function,
@@ -75,17 +76,20 @@ def carveout(shared_bytes: int) -> int:
     return min(100, 100 * shared_bytes // get_smem_capacity_in_bytes())
 
 
-def tile_index(counts: TileCounts, along_n: Any = False, ahead: int = 0) -> TileIndex:
+def tile_index(
+    counts: TileCounts, along_n: Any = False, ahead: Any = 0, band: int = 1
+) -> TileIndex:
     """Find the tile of this block, or of the block that is so many `ahead` of it."""
-    block, _, _ = cute.arch.block_idx()
-    rest, inner = divmod(block + ahead, counts.inner)
+    block = cute.arch.block_idx()[0] + ahead
+    rest, inner = divmod(block >> log2(band), counts.inner)
     batch, outer = divmod(rest, counts.outer)
-    return TileIndex(*_swapped_if(along_n, inner, outer), batch)
+    m, n = _swapped_if(along_n, inner, outer)
+    return TileIndex(m, n * band + (block & (band - 1)), batch)
 
 
 def own_tiles(kernel: TransposeKernel, matrices: Matrices, counts: TileCounts) -> list[GlobalTile]:
     """Cut this block's tile out of the source, and out of the target."""
-    index = tile_index(counts, kernel.goes_along_n(matrices.source.shape[M]))
+    index = tile_index(counts, kernel.goes_along_n(matrices.source.shape[M]), band=kernel.band)
     corner = (index.m * kernel.cta_m, index.n * kernel.cta_n)
     return [GlobalTile.of(matrix, corner, index.batch, kernel.tile) for matrix in matrices]
 

@@ -1,34 +1,39 @@
-"""The prefetched transpose: `vectorized`, fed from an L2 that the blocks before it have filled.
+"""The prefetched and banded transposes: `vectorized`, fed from an L2 that earlier blocks filled.
 
-Blocks go along the input's rows. Each has L2 fetch a tile's worth of the input some way ahead, in
-the order of its addresses, so that memory sees long runs of reads whatever the tile's shape.
-Loads then wait only for L2, and one block on an SM is enough, which keeps the stores in order too.
+Each block has L2 fetch a tile's worth of the input some way ahead, so loads wait only for L2.
 
-On an H100 these were no faster: eviction policies, clusters, diagonal or square waves of tiles, and
-bulk prefetches. Persistent blocks with two to four stages were at least 2% slower.
+* Prefetched: blocks go along the input's rows, and fetch in the order of addresses, so that memory
+  sees long runs of reads whatever the tile's shape. One block on an SM keeps the stores in order.
+* Banded: blocks go down a narrow band of the input, so that memory sees long runs of writes.
+
+Lines are fetched as `evict_last`, which gains 1% to 1.5%. They then keep a part of L2 from later
+kernels, so the last blocks, which have nothing left to fetch, give them back their usual priority.
+
+These were no faster: other policies for loads and stores, diagonal or square waves of tiles, bulk
+prefetches, and clusters. On an H100, persistent blocks with two to four stages were 2% slower.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import cutlass
-from cutlass import Int32, cute
+from cutlass import Int32, Uint32, cute
 
-from ...arith import ceil_div, log2
 from ...kernels import memory
 from ...kernels.tiles import GlobalTile, Partition, plus
 from ..kernel import LINE_BYTES, TransposeArguments, TransposeKernel
 from . import grid, vectorized
 from .grid import N
 
-_AHEAD_BYTES = 3 * 2**20  # From 2 to 4 MiB were within 0.5%, and 8 was 7% slower (H100).
-# Single tiles were up to 1% slower. Whole rows of the input outlast L2 where n is large.
-_GROUP_TILES = 32
+_AHEAD_BYTES = 4 * 2**20  # 3 and 6 MiB were up to 1.3% slower, and 8 up to 5% (H100 and H200).
+# An H100's L2 holds under 12 MiB of such lines. Giving back 24 MiB cost up to 2%.
+_GIVEN_BACK_BYTES = 16 * 2**20
 
 
 @cute.jit
 def launch(kernel: cutlass.Constexpr, args: TransposeArguments, stream: Any) -> None:
     matrices = grid.matrices(kernel, args)
-    carveout = grid.carveout(max(vectorized.FEW_BLOCKS_BYTES, kernel.shared_bytes + 1024))
+    carveout = vectorized.carveout(kernel)
     grid.launch(_transpose, kernel, args, matrices, stream, preferred_smem_carveout=carveout)
 
 
@@ -38,30 +43,49 @@ def _transpose(kernel: cutlass.Constexpr, matrices: grid.Matrices, counts: grid.
     source, target = grid.own_tiles(kernel, matrices, counts)
     shared = vectorized.shared_tile(kernel)
     vectorized.load(kernel, source, shared, thread, {LINE_BYTES: True})
-    _prefetch(kernel, matrices.source, counts, thread)  # Before the loads, it was 1% to 3% slower.
+    block, ahead = cute.arch.block_idx()[0], _AHEAD_BYTES // kernel.tile_bytes
+    if block < cute.arch.grid_dim()[0] - ahead:  # Before the loads, this was 1% to 3% slower.
+        _prefetch(_share(kernel, matrices.source, counts, ahead))
+    else:
+        for lap in cutlass.range(_GIVEN_BACK_BYTES // _AHEAD_BYTES, unroll=1):
+            if block >= lap * ahead:
+                _give_back(_share(kernel, matrices.source, counts, -lap * ahead))
     memory.await_copies()
     vectorized.store(kernel, shared, target, thread)
 
 
-def _prefetch(kernel: TransposeKernel, source: Any, counts: grid.TileCounts, thread: Any) -> None:
-    """Fetch a later block's share of its group of tiles: a few whole rows of the group.
+def _prefetch(lines: Iterator[tuple[Any, Any]]) -> None:
+    for address, where in lines:
+        memory.emit("prefetch.global.L2::evict_last [{$r0}];", [], [address], predicate=where)
 
-    A tile is `cta_m` pieces of `cta_n` elements, and a share is as many, numbered by their
-    addresses. Right of the last whole group, a block's share is simply its tile.
+
+def _give_back(lines: Iterator[tuple[Any, Any]]) -> None:
+    code = f"applypriority.global.L2::evict_normal [{{$r0}}], {LINE_BYTES};"
+    for address, where in lines:
+        memory.emit(code, [], [address & -LINE_BYTES], predicate=where)
+
+
+def _share(
+    kernel: TransposeKernel, source: Any, counts: grid.TileCounts, ahead: Any
+) -> Iterator[tuple[Any, Any]]:
+    """Yield this thread's lines in the share of the block so many ahead, each with its predicate.
+
+    Tiles that lie side by side form a group, whose blocks each take a few of its whole rows. A tile
+    is `cta_m` pieces of `cta_n` elements, and a share is as many, numbered by their addresses.
     """
-    later = grid.tile_index(counts, along_n=True, ahead=_AHEAD_BYTES // kernel.tile_bytes)
-    _, n, batches = source.shape
-    place = later.n & (_GROUP_TILES - 1)
-    first_tile = later.n - place
-    is_whole = first_tile + _GROUP_TILES <= ceil_div(n, kernel.cta_n)
-    corner = (later.m * kernel.cta_m, first_tile * kernel.cta_n)
-    group = GlobalTile.of(source, corner, later.batch, (kernel.cta_m, _GROUP_TILES * kernel.cta_n))
+    (thread, _, _), (m, n, _) = cute.arch.thread_idx(), source.shape
+    along_n = kernel.goes_along_n(m)
+    tiles = _AHEAD_BYTES // kernel.tile_bytes if along_n else kernel.band
+    other = grid.tile_index(counts, along_n, ahead, kernel.band)
+    place = other.n & (tiles - 1)
+    first = other.n - place
+    width = Uint32(cutlass.min(tiles, kernel.tile_counts(m, n)[N] - first) if along_n else tiles)
+    corner = (other.m * kernel.cta_m, first * kernel.cta_n)
+    group = GlobalTile.of(source, corner, other.batch, (kernel.cta_m, tiles * kernel.cta_n))
     line = min(kernel.cta_n, LINE_BYTES // kernel.element_bytes)
     lines = Partition.dealt(kernel.tile, N, line, kernel.threads.total)
     origin = lines.origin(thread)
     for piece, column in (plus(origin, step) for step in lines.steps):
-        in_order, in_tile = place * kernel.cta_m + piece, piece * _GROUP_TILES + place
-        number = Int32(cutlass.select_(is_whole, in_order, in_tile))
-        at = (number >> log2(_GROUP_TILES), (number & (_GROUP_TILES - 1)) * kernel.cta_n + column)
-        where = group.holds(at) & (later.batch < batches) & (piece < kernel.cta_m)
-        memory.emit("prefetch.global.L2 [{$r0}];", [], [group.address(at)], predicate=where)
+        number = Uint32(place * kernel.cta_m + piece)
+        at = (Int32(number // width), Int32(number % width) * kernel.cta_n + column)
+        yield group.address(at), group.holds(at) & (piece < kernel.cta_m)

@@ -17,14 +17,20 @@ from .patches import deal_patches, output_vectors
 _VECTORS_IN_BANKS = BANK_ROW_BYTES // VECTOR_BYTES
 _LANES_DOWN = 16  # These store neighbouring vectors. 8 were 1% slower (H200).
 _RESIDENT = 3  # Six blocks on an SM were 2% slower, and one was 17% slower (H200).
-FEW_BLOCKS_BYTES = 62 * 1024  # This holds three tiles of 16 KiB, or one of 32.
+_FEW_BLOCKS_BYTES = 62 * 1024  # This holds three tiles of 16 KiB, or one of 32.
 
 
 @cute.jit
 def launch(kernel: cutlass.Constexpr, args: TransposeArguments, stream: Any) -> None:
     matrices = grid.matrices(kernel, args)
-    carveout = grid.carveout(max(FEW_BLOCKS_BYTES, _RESIDENT * kernel.shared_bytes))
-    grid.launch(_transpose, kernel, args, matrices, stream, preferred_smem_carveout=carveout)
+    percentage = carveout(kernel)
+    grid.launch(_transpose, kernel, args, matrices, stream, preferred_smem_carveout=percentage)
+
+
+def carveout(kernel: TransposeKernel) -> int:
+    is_alone = kernel.variant == "prefetched"
+    needed = kernel.shared_bytes + 1024 if is_alone else _RESIDENT * kernel.shared_bytes
+    return grid.carveout(max(_FEW_BLOCKS_BYTES, needed))
 
 
 @cute.kernel
@@ -74,10 +80,7 @@ def store(kernel: TransposeKernel, shared: SharedTile, target: GlobalTile, threa
     # vectors. Where the tile is low, or square patches would leave threads idle, they read words.
     squares = cute.size(kernel.tile) // kernel.access_elements**2
     is_tall = kernel.cta_m >= _LANES_DOWN * kernel.access_elements
-    if is_tall and kernel.variant == "prefetched" and kernel.element_bytes == 1:
-        # Alone on its SM, a block gains 1% from sooner stores, for all a two-way conflict (H100).
-        lanes_down, patch_bytes = _LANES_DOWN, kernel.word_bytes
-    elif is_tall and 2 * squares >= kernel.threads.total:
+    if is_tall and 2 * squares >= kernel.threads.total:
         lanes_down, patch_bytes = _LANES_DOWN, VECTOR_BYTES
     else:
         lanes_down, patch_bytes = _VECTORS_IN_BANKS, kernel.word_bytes

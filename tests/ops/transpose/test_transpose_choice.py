@@ -31,10 +31,13 @@ def test_the_variant_follows_from_the_size_and_the_pitches(flags, variant):
     assert case(f"transpose {flags}").config.variant == variant
 
 
-def test_on_faster_memory_prefetching_is_left_to_the_tuner():
-    candidates = TransposeRequest.from_flags({"m": 6144, "n": 10240}).candidates(H200, 8)
-    assert candidates[0].config.variant == "vectorized"
-    assert "prefetched" in {candidate.config.variant for candidate in candidates}
+@pytest.mark.parametrize(
+    ("card", "picked", "tried"), [(H100, "prefetched", "banded"), (H200, "banded", "prefetched")]
+)
+def test_the_memorys_speed_picks_the_order_and_the_tuner_tries_the_other(card, picked, tried):
+    candidates = TransposeRequest.from_flags({"m": 6144, "n": 10240}).candidates(card, 16)
+    assert candidates[0].config.variant == picked
+    assert {tried, "vectorized"} <= {candidate.config.variant for candidate in candidates}
 
 
 @pytest.mark.parametrize(
@@ -42,6 +45,8 @@ def test_on_faster_memory_prefetching_is_left_to_the_tuner():
     [
         ("m=4096 variant=vectorized", (1, 0)),
         ("m=4096 variant=prefetched", (0, 1)),
+        ("m=4096 variant=banded", (1, 0)),
+        ("m=4096 variant=banded dtype=u8", (0, 1)),
         ("m=4097 variant=realigned", (1, 0)),
         ("m=50257 variant=realigned", (0, 1)),
     ],
