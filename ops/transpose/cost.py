@@ -17,6 +17,8 @@ VARIANT_TIMES = {
 }
 # In a smaller matrix the first and last waves count for more than the pattern that memory sees.
 _LEAST_STREAMED_BYTES = 32 * 2**20
+# On an H200, bands were up to 3% slower than `vectorized` at half of this, or with split lines.
+_LEAST_BANDED_BYTES = 64 * 2**20
 _PREFETCHED_GBPS_PER_SM = 26  # This is an H100's. On an H200, bands are faster.
 
 
@@ -58,7 +60,10 @@ def _prefetching_time(case: TransposeCase, card: Card) -> float:
         and problem.m % kernel.cta_m == 0
         and _coverage(case) < 1.03
     )
-    if not is_banded:
+    if is_banded:
+        suits &= problem.bytes // 2 >= _LEAST_BANDED_BYTES
+        suits &= problem.n * kernel.element_bytes % LINE_BYTES == 0
+    else:
         suits &= kernel.cta_m * kernel.element_bytes == LONG_RUN
         suits &= kernel.tile_bytes == _best_tile_bytes(kernel)
     if not suits:

@@ -40,6 +40,11 @@ def test_the_memorys_speed_picks_the_order_and_the_tuner_tries_the_other(card, p
     assert {tried, "vectorized"} <= {candidate.config.variant for candidate in candidates}
 
 
+@pytest.mark.parametrize("flags", ["m=2048 n=4096", "m=9216 n=9008 dtype=u8"])
+def test_bands_need_a_large_input_of_whole_lines(flags):
+    assert case(f"transpose {flags}", H200).config.variant == "vectorized"
+
+
 @pytest.mark.parametrize(
     ("flags", "second_tile"),
     [
