@@ -28,6 +28,9 @@ _CORRECTED = 1.3  # Kernels that are further than this behind the best are not w
 _UNDERRATED = 0.06  # What the formulas miss of an mma.sync launch, beside wgmma (H100).
 _SHORT_SIDE = 64  # Up to here, tiles come in steps of 8.
 _CUT_WAVES = 0.3  # About what it costs to cut the last wave along k.
+# Where memory is the limit, slices that occupy this share of the SMs beat stream-K, whose tiles are
+# each at another k and so share no loads in L2: by up to 10% at a k of 500,000 on an H200.
+_FILLED = 0.95
 _PARTED = 0.1  # What `parts_readers` costs. On an H100 it was from nothing to 30%.
 # The cycles of each further line, where a tile's lines are shorter than 128 bytes. Too few of the
 # fitted times have such tiles. Two large ones with 32-byte lines lost 20% to 30% on an H100.
@@ -35,6 +38,10 @@ _NARROW_LINE = 1.25
 # A launch on half the SMs overlaps best, but gets an uneven share of the GPCs. With more inputs
 # than this, that loses more than it gains: up to 20% at 50 MB on an H200.
 _MOST_ROOMY_BYTES = 40e6
+# Few of the fitted problems have more inputs than this. There, half the SMs were up to 8% slower
+# than all of them, unless their slices were clusters.
+_MOST_HALF_GRID_BYTES = 400e6
+_HALF_GRID = 0.05
 _COPIED_BYTE = 1 / 40  # The cycles in which cp.async brings a byte from L2 to an SM.
 _L2_BYTE = 0.008853  # And those in which L2 serves one, for each SM.
 # Only wgmma kernels are fitted. Near ties among the others go to the one that asks less of L2.
@@ -131,10 +138,8 @@ class Model:
         settled = launch.settled(cycles, energies)
         settled = settled + ~wgmma * launch.l2 * _UNFITTED_TRAFFIC
         # Of two kernels that do the same, the plainer one comes first.
-        plainer = (
-            settled * (1 + launch.repeats_simpler / 4 + launch.parts_readers * _PARTED)
-            + self.traits.swapped
-        )
+        doubts = launch.parts_readers * _PARTED + launch.streams_on_half * _HALF_GRID
+        plainer = settled * (1 + launch.repeats_simpler / 4 + doubts) + self.traits.swapped
         return plainer / CYCLES_PER_MICROSECOND
 
 
@@ -350,11 +355,15 @@ class Launch:
     def repeats_simpler(self) -> Any:
         """Whether a simpler kernel does the same work, so that this one cannot be better.
 
-        That holds for pingpong in one wave, stream-K with nothing to cut, a cluster whose second
-        block has no tile, and a tile with 8 rows or columns more than a short problem has.
+        That holds for pingpong in one wave, stream-K with nothing to cut or where slices would fill
+        the GPU, a cluster whose second block has no tile, and a tile with 8 rows or columns more
+        than a short problem has.
         """
         t, grid = self.t, self.grid
-        idle = (t.pingpong * (self.waves == 1) + self.stream * ~self.cut) > 0
+        workers = grid.model.workers
+        slices_fill = workers // grid.tiles * grid.tiles >= _FILLED * workers
+        slices_fill &= self.memory > self.own
+        idle = (t.pingpong * (self.waves == 1) + self.stream * (~self.cut | slices_fill)) > 0
         for side, mean, cluster, is_ragged in (
             (t.rows, grid.m, t.cluster_rows, grid.ragged[0]),
             (t.columns, grid.n, t.cluster_columns, grid.ragged[1]),
@@ -364,6 +373,12 @@ class Launch:
             is_short = np.minimum(side, 2 * extent) <= _SHORT_SIDE
             idle |= (t.wgmma > 0) & is_short & (extent <= side - 8)
         return idle
+
+    @property
+    def streams_on_half(self) -> Any:
+        """Whether about half of the SMs, or fewer, have to fetch very large inputs."""
+        is_half = (self.load <= 0.55) & ~self.stream & ~self.in_cluster
+        return is_half & (self.grid.input_bytes > _MOST_HALF_GRID_BYTES)
 
     @property
     def parts_readers(self) -> Any:

@@ -1,5 +1,6 @@
 """The cost model: its choices, and the times that it was fitted to."""
 
+import math
 import runpy
 from dataclasses import replace
 from pathlib import Path
@@ -61,6 +62,15 @@ def test_a_c_that_is_small_beside_a_and_b_does_not_change_the_choice(sizes):
 def test_a_narrow_problem_that_streams_a_gigabyte_gets_a_narrow_wgmma_tile(layout, n):
     config = case(f"gemm m=1024 n={n} k=500000 A=f16:{layout} D=f16:column").config
     assert (config.schedule, config.cta_n <= 16) == ("cooperative", True)
+
+
+@pytest.mark.parametrize("card", [H100, H200], ids=lambda card: card.name)
+@pytest.mark.parametrize(("m", "layout"), [(1024, "column"), (512, "row")])
+def test_a_long_stream_of_few_tiles_is_sliced_over_most_of_the_sms(m, layout, card):
+    config = case(f"gemm m={m} n=16 k=500000 A=f16:{layout} D=f16:column", card).config
+    tiles = math.ceil(m / config.cta_m) * math.ceil(16 / config.cta_n)
+    assert config.split_k_mode == "serial"
+    assert tiles * config.split_k_slices > 0.6 * card.sms or config.cluster_k > 1
 
 
 @pytest.mark.parametrize("sizes", ["m=3072 n=1500 k=1024", "m=2048 n=16 k=2048"])
