@@ -19,7 +19,7 @@ VARIANT_TIMES = {
 _LEAST_STREAMED_BYTES = 32 * 2**20
 # On an H200, bands were up to 3% slower than `vectorized` at half of this, or with split lines.
 _LEAST_BANDED_BYTES = 64 * 2**20
-_PREFETCHED_GBPS_PER_SM = 26  # This is an H100's. On an H200, bands are faster.
+_H100_GBPS_PER_SM = 26
 
 
 def relative_time(case: TransposeCase, card: Card) -> float:
@@ -31,9 +31,9 @@ def relative_time(case: TransposeCase, card: Card) -> float:
         variant_time = VARIANT_TIMES.get(kernel.variant, 1)
     return (
         variant_time * _coverage(case) ** 0.5
-        + _reading_time(case)
+        + _reading_time(case, card)
         + _writing_time(case)
-        + _block_time(case)
+        + _block_time(case, card)
         + 0.2 * max(0, math.log2(2 * card.sms / case.blocks))
     )
 
@@ -42,6 +42,20 @@ def _best_tile_bytes(kernel: TransposeKernel) -> int:
     if kernel.variant == "prefetched":  # Its rows and its columns must both be long runs.
         return max(32768, LONG_RUN**2 // kernel.element_bytes)
     return 13000 if kernel.variant == "realigned" else 22000
+
+
+def _has_fast_memory(card: Card) -> bool:
+    return card.memory_gbps > _H100_GBPS_PER_SM * card.sms
+
+
+def _is_streamed(case: TransposeCase) -> bool:
+    return case.problem.bytes // 2 >= _LEAST_STREAMED_BYTES
+
+
+def _needs_long_rows(case: TransposeCase, card: Card) -> bool:
+    """On an H200, realigned bytes were 3% faster in a tile twice as wide, and none in a taller."""
+    is_realigned_bytes = (case.kernel.variant, case.kernel.element_bytes) == ("realigned", 1)
+    return is_realigned_bytes and _is_streamed(case) and _has_fast_memory(card)
 
 
 def _coverage(case: TransposeCase) -> float:
@@ -55,7 +69,7 @@ def _prefetching_time(case: TransposeCase, card: Card) -> float:
     problem, kernel = case.problem, case.kernel
     is_banded = kernel.variant == "banded"
     suits = (
-        problem.bytes // 2 >= _LEAST_STREAMED_BYTES
+        _is_streamed(case)
         and problem.m * kernel.element_bytes % LONG_RUN == 0
         and problem.m % kernel.cta_m == 0
         and _coverage(case) < 1.03
@@ -69,17 +83,17 @@ def _prefetching_time(case: TransposeCase, card: Card) -> float:
     if not suits:
         return VARIANT_TIMES[kernel.variant]
     # The other one follows close behind `vectorized`, so that `--tune` tries it.
-    is_fast_memory = card.memory_gbps > _PREFETCHED_GBPS_PER_SM * card.sms
-    return 0.97 if is_banded == is_fast_memory else 1.02
+    return 0.97 if is_banded == _has_fast_memory(card) else 1.02
 
 
-def _reading_time(case: TransposeCase) -> float:
+def _reading_time(case: TransposeCase, card: Card) -> float:
     problem, kernel = case.problem, case.kernel
     whole_rows = kernel.cta_n >= problem.n
     run = (problem.n * kernel.cta_m if whole_rows else kernel.cta_n) * kernel.element_bytes
     fetches_next_line = kernel.variant in ("realigned", *PREFETCHING) or (
         kernel.variant == "vectorized" and problem.m <= NEXT_LINE_ROWS
     )
+    fetches_next_line &= not _needs_long_rows(case, card)
     if fetches_next_line and kernel.element_bytes == 1 and run == LINE_BYTES:
         run = LONG_RUN
     return 20 / min(run, LONG_RUN) + 0.25 * kernel.halo_rows / kernel.cta_m
@@ -91,13 +105,12 @@ def _writing_time(case: TransposeCase) -> float:
     run = (problem.m * kernel.cta_n if whole_columns else kernel.cta_m) * size
     # Two blocks that write halves of one sector cost up to 10%, which `realigned` avoids.
     splits_sectors = kernel.variant in ALIGNED and problem.m * size % SECTOR_BYTES != 0
-    is_large = problem.bytes // 2 >= _LEAST_STREAMED_BYTES
-    penalty = 0.3 if splits_sectors and is_large and not whole_columns else 0
+    penalty = 0.3 if splits_sectors and _is_streamed(case) and not whole_columns else 0
     is_line_enough = size == 1 or kernel.variant == "realigned"
     return 16 / min(run, LINE_BYTES if is_line_enough else LONG_RUN) + penalty
 
 
-def _block_time(case: TransposeCase) -> float:
+def _block_time(case: TransposeCase, card: Card) -> float:
     kernel, size = case.kernel, case.kernel.element_bytes
     tile_bytes = kernel.cta_m * kernel.cta_n * size
     best_bytes = _best_tile_bytes(kernel)
@@ -108,6 +121,8 @@ def _block_time(case: TransposeCase) -> float:
         "tma": 8,
         "banded": 4,
     }.get(kernel.variant, 16)
+    if _needs_long_rows(case, card):
+        best_bytes, best_accesses = LINE_BYTES * LONG_RUN, 8
     # Realigned tiles with a longer side than this were up to 1% slower, for all their smaller halo.
     is_long = kernel.variant == "realigned" and max(kernel.tile) * size > LONG_RUN
     return (

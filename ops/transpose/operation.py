@@ -108,7 +108,7 @@ TRANSPOSE = Operation(
             "variant",
             _read_variants,
             "NAME",
-            f"{', '.join(LADDER)}; all of those; realigned; or prefetched.",
+            f"{', '.join(LADDER)}; all of those; realigned, prefetched or banded.",
         ),
         Flag("cta_m", _read_sizes, "N", "Block tile along m."),
         Flag("cta_n", _read_sizes, "N", "Block tile along n."),

@@ -45,6 +45,12 @@ def test_bands_need_a_large_input_of_whole_lines(flags):
     assert case(f"transpose {flags}", H200).config.variant == "vectorized"
 
 
+@pytest.mark.parametrize(("card", "tile"), [(H100, (128, 128)), (H200, (128, 256))])
+def test_faster_memory_gets_a_wider_tile_for_bytes_at_an_odd_pitch(card, tile):
+    kernel = case("transpose m=8191 n=8193 dtype=u8", card).kernel
+    assert (kernel.variant, kernel.tile, kernel.threads.total) == ("realigned", tile, 256)
+
+
 @pytest.mark.parametrize(
     ("flags", "second_tile"),
     [
