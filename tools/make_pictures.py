@@ -18,7 +18,7 @@ from tileprof.reports.figures import new_figure
 DOCS = Path(__file__).parent.parent / "docs"
 # Each line of the plot of ratios: the section of its table, and the columns.
 RATIOS = {
-    "core suite, bf16 (H200)": ("The core suite", ["Ratio"]),
+    "core suite, bf16": ("The core suite", ["Ratio"]),
     "Llama-3-8B's layers": ("Llama-3-8B's layers", ["m = 16", "m = 128", "m = 2048"]),
     "bias and activation": ("Fused layers", ["Ratio"]),
     "gates": ("Gated layers", ["Ratio"]),
@@ -55,7 +55,7 @@ def speed() -> Figure:
     axes.invert_yaxis()
     axes.grid(axis="x", alpha=0.3)
     axes.set_xlabel("times as fast as torch's best call")
-    axes.set_title("Each tuned shape, on an H100 unless marked")
+    axes.set_title("Each tuned shape, on an H100")
     return figure
 
 
