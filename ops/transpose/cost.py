@@ -19,6 +19,7 @@ VARIANT_TIMES = {
 _LEAST_STREAMED_BYTES = 32 * 2**20
 # On an H200, bands were up to 3% slower than `vectorized` at half of this, or with split lines.
 _LEAST_BANDED_BYTES = 64 * 2**20
+_BANDED_ACCESSES = 4  # For each thread. Bands were measured so, in tiles that are about square.
 _H100_GBPS_PER_SM = 26
 
 
@@ -77,6 +78,8 @@ def _prefetching_time(case: TransposeCase, card: Card) -> float:
     if is_banded:
         suits &= problem.bytes // 2 >= _LEAST_BANDED_BYTES
         suits &= problem.n * kernel.element_bytes % LINE_BYTES == 0
+        suits &= kernel.tile_bytes == _BANDED_ACCESSES * kernel.access_bytes * kernel.threads.total
+        suits &= kernel.cta_m <= kernel.cta_n <= 2 * kernel.cta_m
     else:
         suits &= kernel.cta_m * kernel.element_bytes == LONG_RUN
         suits &= kernel.tile_bytes == _best_tile_bytes(kernel)
@@ -119,7 +122,7 @@ def _block_time(case: TransposeCase, card: Card) -> float:
         "vectorized": {1: 4, 2: 16}.get(size, 8),
         "realigned": 4 if size in (1, 8) else 8,
         "tma": 8,
-        "banded": 4,
+        "banded": _BANDED_ACCESSES,
     }.get(kernel.variant, 16)
     if _needs_long_rows(case, card):
         best_bytes, best_accesses = LINE_BYTES * LONG_RUN, 8

@@ -32,10 +32,13 @@ def test_the_variant_follows_from_the_size_and_the_pitches(flags, variant):
 
 
 @pytest.mark.parametrize(
-    ("card", "picked", "tried"), [(H100, "prefetched", "banded"), (H200, "banded", "prefetched")]
+    ("card", "budget", "picked", "tried"),
+    [(H100, 16, "prefetched", "banded"), (H200, 8, "banded", "prefetched")],
 )
-def test_the_memorys_speed_picks_the_order_and_the_tuner_tries_the_other(card, picked, tried):
-    candidates = TransposeRequest.from_flags({"m": 6144, "n": 10240}).candidates(card, 16)
+def test_the_memorys_speed_picks_the_order_and_the_tuner_tries_the_other(
+    card, budget, picked, tried
+):
+    candidates = TransposeRequest.from_flags({"m": 6144, "n": 10240}).candidates(card, budget)
     assert candidates[0].config.variant == picked
     assert {tried, "vectorized"} <= {candidate.config.variant for candidate in candidates}
 
