@@ -6,8 +6,7 @@ begins up to `halo_rows` - 1 elements early, where a sector does. No two blocks 
 and only the matrix's own edges are stored by the element.
 
 On an H100 these were no faster: a bulk copy for each row, prefetches by earlier blocks, and a path
-without predicates for the tiles inside the matrix. On an H200 those prefetches cost 5%, and loads
-with simpler addresses gained nothing: there the width of a tile's rows counts most.
+without predicates for the tiles inside the matrix.
 """
 
 from typing import Any
