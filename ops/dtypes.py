@@ -59,6 +59,11 @@ _INTEGERS = [
 DTYPES = {dtype.name: dtype for dtype in (F16, BF16, TF32, F32, F64, *FP8, *_INTEGERS)}
 S8, S32 = DTYPES["s8"], DTYPES["s32"]
 
+# Only weights have these. torch holds two in a byte. The last two are e2m1, with unlike scales.
+S4, U4 = DType("s4", 4, "uint8", 3, 7), DType("u4", 4, "uint8", 4, 15)
+MXFP4, NVFP4 = (DType(name, 4, "uint8", 2, 6.0, 0.5) for name in ("mxfp4", "nvfp4"))
+FOUR_BITS = (S4, U4, MXFP4, NVFP4)
+
 
 # What PyTorch, CUDA, BLAS libraries, CUTLASS and the DSL call them.
 _SPELLINGS = {
@@ -93,4 +98,4 @@ def dtype_named(name: str) -> DType | None:
 
 
 def _named(name: str) -> DType:
-    return DTYPES[name]
+    return DTYPES.get(name) or next(dtype for dtype in FOUR_BITS if dtype.name == name)

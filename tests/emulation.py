@@ -4,6 +4,7 @@ import ctypes
 from types import SimpleNamespace
 
 import torch
+from packed_weights import unpacked
 
 from tileprof.ops.gemm.arguments import OPERANDS
 from tileprof.ops.scalars import blank
@@ -56,6 +57,8 @@ def _emulate_groups(kernel, args):
         def part(name, ref, group=group, first=first):
             if not (x := o.named.get(name)):
                 return ref
+            if o.weights and name == "a":
+                return ref._replace(address=ref.address + group * ref.stride)
             axis = 0 if name in "ab" else side
             step = x.varies[axis] and (1 if x.inner == axis or not x.is_matrix else ref.pitch)
             of_rows = 0 if name in ("ab"[1 - side], "scale_b") else first * step
@@ -72,8 +75,23 @@ def emulate_gemm(kernel, args):
     (_emulate_groups if kernel.is_grouped else _emulate_dense)(kernel, args)
 
 
+def _narrow_weights(kernel, args):
+    (address, _, stride), (n, _, k, batch) = args.tensor("a"), args.shape
+    form, activation = kernel.operands.weights, kernel.operands.epilogue.activation
+    memory = strided(address, torch.uint8, (batch, form.bytes(n, k)), (stride, 1))
+    weights = torch.stack([unpacked(form, each, n, k) for each in memory])
+    if not activation.is_gate:
+        return weights
+    runs = weights.view(batch, -1, 2, 8, k)
+    return (runs.transpose(2, 3) if activation.is_interleaved else runs.transpose(1, 2)).flatten(
+        1, 3
+    )
+
+
 def _emulate_dense(kernel, args):
     def view(name):
+        if o.weights and name == "a":
+            return _narrow_weights(kernel, args)
         operand, (address, pitch, stride) = o.named[name], args.tensor(name)
         shape, dtype = (
             (args.shape.batch, *kernel.extents(args.shape, name)),
@@ -88,13 +106,18 @@ def _emulate_dense(kernel, args):
     if epilogue.scales == "block":
         a, b = (x * scales for x, scales in zip((a, b), _block_scales(kernel, args), strict=True))
     value = args.alpha * (a @ b.mT)
-    if epilogue.scales in ("tensor", "row"):
+    if epilogue.scales in ("tensor", "row") and not o.weights:
         value *= view("scale_a").double() * view("scale_b")
     if o.c:
         value += args.beta * TRANSFORMS[epilogue.c_transform](view("c").double())
     if epilogue.bias != "none":
         value += view("bias").double()
-    if epilogue.d_transform in GATES:
+    if epilogue.d_transform == "swiglu_clamped":
+        pairs = (value.mT if kernel.swapped else value).unflatten(-1, (-1, 2))
+        gate, up = pairs[..., 0].clamp(max=7), pairs[..., 1].clamp(-7, 7)
+        value = gate / (1 + torch.exp(-1.702 * gate)) * (up + 1)
+        value = value.mT if kernel.swapped else value
+    elif epilogue.d_transform in GATES:
         gate, up = value.chunk(2, -2 if kernel.swapped else -1)
         value = TRANSFORMS[GATES[epilogue.d_transform]](gate) * up
     else:

@@ -247,6 +247,53 @@ def draw_grouped(rng):
     return _line("gemm", flags | {"group_sizes": rng.choice(["even", "random", "skewed"])})
 
 
+def _narrow_problem(rng):
+    codes = rng.choice(["s4", "s4", "u4", "s8", "e4m3", "mxfp4", "mxfp4", "nvfp4"])
+    flags = _problem(rng, rng.choice(["f16", "bf16"]), k_major=rng.random() < 0.85)
+    flags |= {"B": codes, "accum": None, "m": _extent(rng, rng.choice([20, 70, 600]))}
+    flags |= {"n": _extent(rng, 900), "bias": rng.choice(["none", "none", "n", "m"])}
+    if not codes.endswith("fp4"):
+        flags["scales"] = rng.choice(["none", "tensor", "column", "group", "group", "group"])
+        flags["zero_points"] = rng.random() < 0.4
+        if flags["scales"] == "group":
+            flags["scale_vec_size_k"] = rng.choice([16, 32, 64, 96, 128, 128, 256])
+    return flags
+
+
+def draw_narrow(rng):
+    """With wgmma, with groups and with a gate, or with mma.sync."""
+    flags, layers = _narrow_problem(rng), rng.choice([1, 1, 2, 4])
+    mode = rng.choice(["serial", "serial", "serial", "parallel", "stream"])
+    flags |= {"warps_k": layers, "cta_k": 64 * layers * rng.choice([1, 2, 2, 3, 4])}
+    flags |= {"split_k_mode": mode, "split_k_slices": 1 if mode == "stream" else rng.choice([1, 3])}
+    if rng.random() < 0.3:
+        rows, columns = rng.choice([1, 2, 3, 4]), rng.choice([1, 1, 2])
+        flags |= {
+            "inst_m": 16,
+            "warps_m": rows,
+            "warps_n": columns,
+            "stages": rng.choice([2, 3, 5]),
+        }
+        flags |= {"cta_n": 16 * rows * rng.randint(1, 3), "cta_m": 8 * columns * rng.randint(1, 4)}
+        return _line("gemm", flags)
+    team = rng.choice([1, 1, 2, 2, 3, 4])
+    flags |= {"warps_n": team, "cta_n": 64 * team * rng.choice([1, 1, 2])}
+    flags |= {"cta_m": rng.choice([8, 8, 16, 24, 48, 64, 128, 176, 256])}
+    flags |= {f"cluster_{axis}": rng.choice([1, 1, 1, 2]) for axis in "mn"}
+    flags["stages"] = rng.choice([2, 3, None])
+    flags["d_transform"] = rng.choice([None, None, None, "gelu", "swiglu", "swiglu_clamped"])
+    is_grouped, is_gated = rng.random() < 0.25, "glu" in str(flags["d_transform"])
+    if is_gated:
+        flags |= {"n": -(-flags["n"] // 16) * 16, "beta": 0}
+    if is_grouped:
+        flags |= {"num_groups": rng.choice([1, 5, 40]), "batch_count": None}
+    if is_grouped or is_gated:
+        flags |= {"split_k_mode": None, "split_k_slices": None}
+    elif mode == "serial" and rng.random() < 0.35:
+        flags["cluster_k"] = flags["split_k_slices"] = rng.choice([2, 3, 4])
+    return _line("gemm", flags)
+
+
 def draw_transpose(rng):
     variant = rng.choice([*VARIANTS, "vectorized", "tma", "realigned", "realigned", "realigned"])
     flags = {

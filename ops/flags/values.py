@@ -222,7 +222,9 @@ def dtype(item: str, shown: Sequence[str] = tuple(DTYPES)) -> DType:
         return known
     name = item.lower()
     if FOREIGN_TYPE.fullmatch(name) or re.search(r"complex|(int|fp|float)[246](?!\d)", name):
-        raise BadValue(f"tileprof has no complex or sub-byte types; choose from {', '.join(shown)}")
+        raise BadValue(
+            f"tileprof lacks this complex or sub-byte type; choose from {', '.join(shown)}"
+        )
     if "fnuz" in name:
         raise BadValue(f"this is AMD's fp8, with other values; choose from {', '.join(shown)}")
     return lookup(name, dict.fromkeys(shown), "type")

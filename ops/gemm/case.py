@@ -30,7 +30,7 @@ from .families.family import Family
 from .families.rules import NEEDS_WGMMA
 from .instructions import WGMMA_M
 from .kernel import GemmKernel, Operands
-from .operands import Storage
+from .operands import Content, Storage
 from .problem import GemmProblem
 from .workspace import region_bytes
 
@@ -79,6 +79,8 @@ class GemmCase:
     def addressing(self) -> Addressing:
         shape, matrices = self.shape, {}
         for name, operand in self.kernel.operands.named.items():
+            if operand.content == Content.CODES:
+                continue
             rows, columns = self.kernel.extents(shape, name)
             pitch = self.problem.storage[self.kernel_name(name)].pitch
             steps = (pitch or columns, 1) if operand.inner else (1, pitch or rows)
@@ -118,7 +120,9 @@ class GemmCase:
         return self._reference(self.problem.storage[name]._replace(pitch=None), address)
 
     def _reference(self, tensor: Storage, address: int) -> TensorRef:
-        lines = self.problem.lines(tensor)
+        p, lines = self.problem, self.problem.lines(tensor)
+        if tensor.content == Content.CODES and p.operands.weights:  # The stride counts bytes.
+            return TensorRef(address, 0, p.operands.weights.bytes(p.n, p.k))
         return TensorRef(address, lines.pitch, lines.stride * tensor.batched)
 
     @property

@@ -31,26 +31,55 @@ class Estimate(NamedTuple):
     error: Tensor | None = None
 
 
+class Formula(NamedTuple):
+    """A function that torch has no name for."""
+
+    function: Callable[[Tensor], Tensor]
+    source: str
+
+
+CLAMP, SWISH_SLOPE = 7.0, 1.702  # Those of gpt-oss.
+FORMULAS = {
+    "clamped_swish": Formula(
+        lambda x: x.clamp(max=CLAMP) * (SWISH_SLOPE * x.clamp(max=CLAMP)).sigmoid(),
+        f"{{x}}.clamp(max={CLAMP}) * ({SWISH_SLOPE} * {{x}}.clamp(max={CLAMP})).sigmoid()",
+    ),
+    "clamped_plus_one": Formula(
+        lambda x: x.clamp(-CLAMP, CLAMP) + 1, f"({{x}}.clamp({-CLAMP}, {CLAMP}) + 1)"
+    ),
+}
+
+
 class Transform(NamedTuple):
     """A function of one element."""
 
-    function: str  # Its path in torch.
+    function: str  # Its path in torch, or its name in `FORMULAS`.
     keywords: Mapping[str, str] = {}
     # The error after it, from the size of its argument, the error before, and the unit of rounding.
     error: Callable[[Any, Any, float], Any] = lambda size, error, unit: error
     is_exact: bool = True  # On small whole numbers.
     is_gate: bool = False  # D is the function of the first half of the columns, times the second.
+    is_interleaved: bool = False  # Or of the even columns, times the odd ones.
+    linear: str = ""  # A gate's function of that second factor, in `FORMULAS`.
     cycles: float = 0  # That an SM spends on an element of D.
 
     def __call__(self, x: Tensor) -> Tensor:
         import torch
 
+        if self.function in FORMULAS:
+            return FORMULAS[self.function].function(x)
         return attrgetter(self.function)(torch)(x, **self.keywords) if self.function else x
 
     def expression(self, x: str) -> str:
         """Return the same as Python source."""
+        if self.function in FORMULAS:
+            return FORMULAS[self.function].source.format(x=x)
         keywords = "".join(f', {name}="{value}"' for name, value in self.keywords.items())
         return f"torch.{self.function}({x}{keywords})" if self.function else x
+
+    def halves(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Return a gate's two factors, which lie along the last dimension."""
+        return (x[..., ::2], x[..., 1::2]) if self.is_interleaved else x.chunk(2, -1)
 
 
 def _smooth(name: str, **keywords: str) -> Transform:
@@ -78,6 +107,9 @@ ACTIVATIONS = {
     "silu": _smooth("silu"),
     "swiglu": _smooth("silu")._replace(is_gate=True),
     "geglu": _smooth("gelu", approximate="tanh")._replace(is_gate=True),
+    "swiglu_clamped": _smooth("silu")._replace(
+        function="clamped_swish", is_gate=True, is_interleaved=True, linear="clamped_plus_one"
+    ),
 }
 
 
@@ -153,11 +185,12 @@ class Epilogue:
         if not activation.is_gate:
             after = None if error is None else activation.error(value.abs(), error, unit)
             return Estimate(activation(value), after)
-        gate, up = value.chunk(2, -1)
-        opened = activation(gate)
+        gate, up = activation.halves(value)
+        opened, up = activation(gate), Transform(activation.linear)(up)
         if error is not None:
-            of_gate, of_up = error.chunk(2, -1)
+            of_gate, of_up = activation.halves(error)
             of_gate = activation.error(gate.abs(), of_gate, unit)
+            of_up = of_up + unit * up.abs() * bool(activation.linear)
             error = of_gate * (up.abs() + of_up) + opened.abs() * of_up
         return Estimate(opened * up, error)
 
@@ -172,7 +205,8 @@ class Epilogue:
             value += f" + {inputs['bias']}{'[:, None]' if self.bias == 'm' else ''}"
         if not self.activation.is_gate:
             return [f"expected = {self.activation.expression(value)}"]
+        gate, apart = self.activation, "unflatten(-1, (-1, 2)).unbind(-1)"
         return [
-            f"gate, up = ({value}).chunk(2, -1)",
-            f"expected = {self.activation.expression('gate')} * up",
+            f"gate, up = ({value}).{apart if gate.is_interleaved else 'chunk(2, -1)'}",
+            f"expected = {gate.expression('gate')} * {Transform(gate.linear).expression('up')}",
         ]

@@ -19,6 +19,7 @@ from .arguments import GemmArguments, ProblemShape
 from .epilogue import IDENTITY, Epilogue
 from .instructions import FP8_CC, MMA_SYNC, Shape
 from .operands import Content, Operand, OperandRole
+from .weights.layout import WeightFormat
 
 ANY_CC = 1024  # cutlass_profiler's max_cc for a kernel that all later cards run.
 
@@ -45,6 +46,7 @@ class Operands(NamedTuple):
     input_transforms: tuple[str, str]  # Of the elements of A and B.
     epilogue: Epilogue
     groups: int = 0  # The most that a grouped kernel takes.
+    weights: WeightFormat | None = None  # Where the problem's B is narrow.
 
     @property
     def named(self) -> dict[str, Operand]:
@@ -60,6 +62,11 @@ class Operands(NamedTuple):
         return bool(self.others) and any(
             x.role == OperandRole.MAINLOOP and x.content == Content.SCALES for _, x in self.others
         )
+
+    @property
+    def converts_fp8(self) -> bool:
+        """Whether it takes the hardware's fp8. Narrow weights are decoded without that."""
+        return any(x.dtype in FP8 and x.content != Content.CODES for x in self.named.values())
 
     @property
     def has_unaligned_gaps(self) -> bool:
@@ -130,6 +137,15 @@ class GemmKernel(ABC):
         """Return the same as the mainloop loads it."""
         return self.source(side)
 
+    def mma_type(self, side: int) -> DType:
+        """Return the type in which A or B is multiplied."""
+        weights = self.operands.weights
+        return weights.wide if weights else self.source(side).dtype
+
+    def is_packed(self, side: int) -> bool:
+        """Return whether A or B is narrow weights, which have a layout of their own."""
+        return self.source(side).content == Content.CODES
+
     def input_bytes(self, side: int, elements: int) -> int:
         """Return the size of so many elements of A (side 0) or B (side 1)."""
         return self.source(side).dtype.bytes_of(elements)
@@ -184,7 +200,7 @@ class GemmKernel(ABC):
     @property
     def promotes(self) -> bool:
         """Whether the tensor cores' short fp8 sums are added into true f32 ones as it goes."""
-        return self.operands.a.dtype in FP8 and not self.operands.fast_accum
+        return self.mma_type(0) in FP8 and not self.operands.fast_accum
 
     @property
     def cluster_size(self) -> int:
@@ -193,9 +209,8 @@ class GemmKernel(ABC):
     @property
     def min_cc(self) -> int:
         operands = self.operands
-        needs = [x.min_cc for x in MMA_SYNC.get(operands.a.dtype, ()) if x.shape == self.inst]
-        needs += [FP8_CC for x in operands.named.values() if x.dtype in FP8]
-        return max([90 if self.pdl else 80, *needs])
+        needs = [x.min_cc for x in MMA_SYNC.get(self.mma_type(0), ()) if x.shape == self.inst]
+        return max([90 if self.pdl else 80, FP8_CC * operands.converts_fp8, *needs])
 
     @property
     def module(self) -> str:
@@ -231,6 +246,8 @@ class GemmKernel(ABC):
                 f"{flag.removesuffix('_transform')}{value}".replace("_", "")
                 for flag, value in epilogue
             ),
+            f"every{o.weights.granule}" if o.weights and o.weights.granule else "",
+            "zeropoints" if o.weights and o.weights.has_zero_points else "",
             f"groups{o.groups}" if o.groups else "",
             "swap" if self.swapped else "",
             "fastaccum" if o.fast_accum else "",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..dtypes import DType
+from ..dtypes import FOUR_BITS, S4, U4, DType
 from ..errors import BadValue
 from ..flags.values import dtype, integers, lookup
 
@@ -16,6 +16,7 @@ VOID = "void"
 OFFSETS = "offsets"  # The operand that holds the row at which each group ends.
 TMA_ALIGN = 16  # TMA needs addresses and pitches that are multiples of this many bytes.
 _TYPES = ("f16", "bf16", "tf32", "f32", "f64", "fe4m3", "fe5m2", "s8", "s32")
+_WEIGHT_TYPES = {**{x.name: x for x in FOUR_BITS}, "int4": S4, "i4": S4, "uint4": U4}
 _LAYOUTS = {"row": "row", "t": "row", "column": "column", "col": "column", "n": "column"}
 _OPEN = ("*", "unknown", "")
 read_pitch = integers(open_at=0)  # In BLAS libraries' benchmarks, 0 means a packed matrix.
@@ -59,9 +60,9 @@ def read_matrix(item: str) -> Sequence[MatrixFlag | PitchedFlag]:
         raise BadValue("tileprof has no interleaved layouts; choose from row, column")
     if not item:
         raise BadValue("give a type and a layout, such as f16:row")
-    void = name == VOID
+    void, shown = name == VOID, (*_TYPES, *(x.name for x in FOUR_BITS))
     matrix = MatrixFlag(
-        None if void or name in _OPEN else dtype(name, _TYPES),
+        None if void or name in _OPEN else _WEIGHT_TYPES.get(name) or dtype(name, shown),
         None if layout in _OPEN else lookup(layout, _LAYOUTS, "layout", ("row", "column")),
         void,
     )
@@ -71,6 +72,7 @@ def read_matrix(item: str) -> Sequence[MatrixFlag | PitchedFlag]:
 class OperandRole(StrEnum):
     INPUT = "input"  # It is multiplied.
     MAINLOOP = "mainloop"  # It is needed while the sums are formed.
+    PACKED = "packed"  # It is packed with B, before any launch.
     EPILOGUE = "epilogue"  # It has a value for each finished sum.
     OUTPUT = "output"
 
@@ -79,7 +81,9 @@ class Content(StrEnum):
     """What a tensor's elements mean, and so what data suits it."""
 
     VALUES = "values"
+    CODES = "codes"  # Of narrow weights.
     SCALES = "scales"
+    ZERO_POINTS = "zero points"
     GROUP_ENDS = "group ends"
 
 

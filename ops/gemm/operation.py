@@ -29,6 +29,7 @@ from .inputs.torch_calls import TORCH_OPS, is_gemm_kernel
 from .instructions import WGMMA_M
 from .operands import MatrixFlag
 from .problem import PROBLEM_FLAGS, TRANSFORM_FLAGS, GemmProblem
+from .weights.formats import GROUP_SIZE_FLAG, ZERO_POINTS_FLAG
 
 if TYPE_CHECKING:
     import torch
@@ -56,6 +57,8 @@ COLUMNS = Columns(
         "num_groups",
         "group_sizes",
         *PITCH_FLAGS.values(),
+        GROUP_SIZE_FLAG.name,
+        ZERO_POINTS_FLAG.name,
     ),
 )
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..arith import ceil_div, round_up
 from ..columns import text
-from ..dtypes import BF16, F16, F32, F64, FP8, S8, S32, TF32, DType
+from ..dtypes import BF16, F16, F32, F64, FOUR_BITS, FP8, S8, S32, TF32, DType
 from ..errors import Refusal
 from ..flags import problem_fields
 from ..flags.problem_fields import Role, declared, nested
@@ -57,7 +57,18 @@ from .operands import (
     OperandRole,
     Storage,
 )
-from .scales import scale_storage
+from .scales import GROUP, scale_storage
+from .weights.formats import (
+    GROUP_SIZE_FLAG,
+    NARROW,
+    ZERO_POINTS_FLAG,
+    check_weights,
+    completed_scales,
+    is_narrow,
+    weight_format,
+    weight_storage,
+)
+from .weights.layout import WeightFormat
 
 _PERIOD = 2 * TMA_ALIGN  # Of alignment in a size, where an element of it takes half a byte.
 
@@ -74,7 +85,9 @@ class GemmProblem:
     n: int = size_field("n", "Columns of B and D. [1024]")
     k: int = size_field("k", "Columns of A, rows of B. [1024]")
     a: Matrix = matrix_field("A", "f16, bf16, tf32, f32, f64, e4m3, e5m2 or s8. [f16:row]")
-    b: Matrix = matrix_field("B", "[A's type, column]")
+    b: Matrix = matrix_field(
+        "B", "Beside a 16-bit A also s4, u4, mxfp4, nvfp4, s8 or e4m3. [A's type, column]"
+    )
     c: Matrix | None = matrix_field(
         "C", "Or void, for no C. [as D]", matters=lambda texts: float(texts.get("beta") or 0) != 0
     )
@@ -87,6 +100,8 @@ class GemmProblem:
     a_transform: str = declared(transform_flag("A"))
     b_transform: str = declared(transform_flag("B"))
     epilogue: Epilogue = nested(Epilogue)
+    scale_k: int | None = declared(GROUP_SIZE_FLAG)
+    zero_points: bool = declared(ZERO_POINTS_FLAG)
     # By default the data is uniform in [-1, 1], or over the range of an integer type.
     dist: Distribution | None = declared(DIST_FLAG)
     seed: int = declared(problem_fields.SEED_FLAG)
@@ -102,6 +117,10 @@ class GemmProblem:
     @property
     def reads_c(self) -> bool:
         return self.beta != 0
+
+    @property
+    def has_narrow_weights(self) -> bool:
+        return is_narrow(self.a.dtype, self.b.dtype)
 
     @property
     def arithmetic(self) -> DType:
@@ -131,7 +150,8 @@ class GemmProblem:
         """Every tensor that is read or written, by name."""
         c = self.c if self.reads_c else None
         pitches = (self.lda, self.ldb, self.ldc, self.ldd)
-        return _storage(self.a, self.b, c, self.d, self.epilogue, bool(self.groups), pitches)
+        matrices, groups = (self.a, self.b, c, self.d), (self.scale_k, self.zero_points)
+        return _storage(*matrices, self.epilogue, *groups, bool(self.groups), pitches)
 
     def tensors(self, *roles: OperandRole) -> dict[str, Storage]:
         return {name: x for name, x in self.storage.items() if x.role in roles}
@@ -154,7 +174,7 @@ class GemmProblem:
     @property
     def call(self) -> CallingConvention:
         inputs = self.tensors(OperandRole.INPUT)
-        named = self.tensors(OperandRole.MAINLOOP, OperandRole.EPILOGUE)
+        named = self.tensors(OperandRole.MAINLOOP, OperandRole.PACKED, OperandRole.EPILOGUE)
         return CallingConvention(
             (*inputs,), (*named,), (("alpha", self.alpha), ("beta", self.beta))
         )
@@ -190,9 +210,14 @@ class GemmProblem:
 
     @cached_property
     def stored_bytes(self) -> int:
-        return sum(
+        """Narrow weights are also held packed, and in A's type for the baseline."""
+        size = sum(
             x.dtype.bytes_of(self.shape(x)[0] * self.lines(x).stride) for x in self.storage.values()
         )
+        if form := self.operands.weights:
+            each = form.bytes(self.n, self.k) + self.a.dtype.bytes_of(self.n * self.k)
+            size += each * (self.groups or self.batch)
+        return size
 
     @cached_property
     def bytes(self) -> int:
@@ -213,10 +238,15 @@ class GemmProblem:
         transforms = (self.a_transform, self.b_transform)
         arithmetic = (self.accum, self.fast_accum, transforms, self.epilogue)
         tensors = tuple(self.storage.items())
-        return _operands(residues, tensors, capacity(self.groups), *arithmetic)
+        types, form = (self.a.dtype, self.b.dtype), None
+        if self.has_narrow_weights:
+            form = weight_format(*types, self.scale_k, self.zero_points)
+        return _operands(residues, tensors, capacity(self.groups), form, *arithmetic)
 
     def cells(self) -> Cells:
         cells = problem_fields.cells(self)
+        if self.b.dtype in FOUR_BITS:  # Left open, these would have scales.
+            cells["scales"] = self.epilogue.scales
         return cells if self.c else cells | {"C": f"{VOID}:{self.d.layout}"}
 
 
@@ -237,14 +267,20 @@ def _storage(
     c: Matrix | None,
     d: Matrix,
     epilogue: Epilogue,
+    scale_k: int | None,
+    has_zero_points: bool,
     is_grouped: bool,
     pitches: tuple[int | None, ...],
 ) -> dict[str, Storage]:
+    if is_narrow(a.dtype, b.dtype):
+        scaled = weight_storage(a.dtype, b.dtype, epilogue.scales, scale_k, has_zero_points)
+    else:
+        scaled = scale_storage(epilogue.scales)
     tensors = {
         "a": Storage(*a, OperandRole.INPUT, (M, K)),
         "b": Storage(*b, OperandRole.INPUT, (K, N), per_group=True),
         **epilogue.inputs(c, d),
-        **scale_storage(epilogue.scales),
+        **scaled,
         **epilogue.outputs(d),
     }
     for name, pitch in zip(PITCH_FLAGS, pitches, strict=True):
@@ -261,6 +297,7 @@ def _operands(
     mnk: tuple[int, int, int],
     tensors: tuple[tuple[str, Storage], ...],
     most_groups: int,
+    weights: WeightFormat | None,
     *arithmetic: Any,
 ) -> Operands:
     def operand(x: Storage) -> Operand:
@@ -272,10 +309,12 @@ def _operands(
             return x.as_operand(1)
         return x.as_operand(mnk["mnk".index(line.size)] // line.block)
 
-    named = {name: operand(x) for name, x in tensors}
+    named = {name: operand(x) for name, x in tensors if x.role != OperandRole.PACKED}
     a, b, d = (named.pop(name) for name in "abd")
+    if weights:
+        b = b._replace(dtype=weights.codes, align=TMA_ALIGN, blocks=(1, 1))
     return Operands(a, b.transposed, d, tuple(named.items()), *arithmetic)._replace(
-        groups=most_groups
+        groups=most_groups, weights=weights
     )
 
 
@@ -311,12 +350,17 @@ def _with_pitches(p: GemmProblem, given: Mapping[str, int]) -> GemmProblem:
     pitches: dict[str, Any] = {}
     for name, tensor in p.storage.items():
         length = p.lines(tensor).length
+        if tensor.content == Content.CODES:
+            length = p.k
         if (pitch := given.get(name, length)) < length:
             raise Refusal(
                 f"--{PITCH_FLAGS[name]}={pitch}: {name.upper()} is {tensor.layout}-major, and each "
                 f"of its {tensor.layout}s has {length} elements",
                 {PITCH_FLAGS[name]: None},
             )
+        if pitch > length and tensor.content == Content.CODES:
+            reason = f"--ldb={pitch}: narrow weights are packed, so they have no pitch"
+            raise Refusal(reason, {"ldb": None})
         if pitch > length:
             pitches[PITCH_FLAGS[name]] = pitch
     return replace(p, **pitches)
@@ -337,25 +381,32 @@ def _kind(*values: Any) -> GemmProblem:
             raise Refusal(f"--{name} cannot be void; only --C can", {name: None})
     # tf32 is stored as f32, and cutlass_profiler's rows name it as an output's type.
     c, d = (x._replace(dtype=F32) if x.dtype == TF32 else x for x in (c, d))
-    a_type = a.dtype or b.dtype or _implied_input(flags, d.dtype or c.dtype)
+    output = d.dtype or c.dtype
+    if b.dtype in FOUR_BITS:
+        a_type = a.dtype or (F16 if output == F16 else BF16)
+    else:
+        a_type = a.dtype or b.dtype or _implied_input(flags, output)
     if a_type not in ACCUMULATORS:
         name = "A" if a.dtype else "B"
         raise Refusal(
             f"--{name}={flags[name]}: GEMM inputs are {_listed(ACCUMULATORS)}",
             {"A": None, "B": None},
         )
-    is_scaled = flags.get("scales", NONE) != NONE
-    usual = usual_result(a_type, is_scaled)
+    b_type = b.dtype or a_type
+    flags |= completed_scales(flags, a_type, b_type)
+    usual = usual_result(a_type, flags["scales"] != NONE and not is_narrow(a_type, b_type))
     d_type = d.dtype or c.dtype or usual
     d_layout = d.layout or c.layout or "row"
     completed = {
         "A": Matrix(a_type, a.layout or "row"),
-        "B": Matrix(b.dtype or a_type, b.layout or "column"),
+        "B": Matrix(b_type, b.layout or "column"),
         "C": None if c.void else Matrix(c.dtype or d_type, c.layout or d_layout),
         "D": Matrix(d_type, d_layout),
         "accum": flags.get("accum") or ACCUMULATORS[a_type][0],
     }
     problem = problem_fields.made_from(GemmProblem, flags | completed)
+    groups = (flags["scales"], problem.scale_k, problem.zero_points)
+    check_weights(a_type, problem.b, problem.accum, *groups)
     _check_scales(problem)
     _check_types(problem)
     _check_gate(problem)
@@ -370,7 +421,9 @@ def _implied_input(flags: Mapping[str, Any], output: DType | None) -> DType:
     implied = {F64: F64, S32: S8, F16: F16}.get(flags.get("accum"))  # type: ignore[arg-type]
     if implied:
         return implied
-    if flags.get("fast_accum") or flags.get("scales", NONE) != NONE:
+    if flags.get("fast_accum") or flags.get("scales", NONE) not in (NONE, GROUP):
+        return FP8[0]
+    if GROUP_SIZE_FLAG.name in flags and "scales" not in flags:
         return FP8[0]
     if flags.get("op_class") == "simt":
         return output if output in (F16, F64) else F32
@@ -386,9 +439,10 @@ def _listed(dtypes: Any) -> str:
 
 def _check_types(p: GemmProblem) -> None:
     a, b = p.a.dtype, p.b.dtype
-    if a != b and not (a in FP8 and b in FP8):
+    if a != b and not (a in FP8 and b in FP8) and not p.has_narrow_weights:
         raise Refusal(
-            f"--A is {a} and --B is {b}: they must have one type, or both be fp8",
+            f"--A is {a} and --B is {b}: they must have one type, or both be fp8, or be a 16-bit "
+            f"A with a B of {_listed(NARROW)}",
             {"B": Matrix(a, p.b.layout)},
         )
     if p.accum not in ACCUMULATORS[a]:
@@ -409,7 +463,7 @@ def _check_types(p: GemmProblem) -> None:
 
 def _check_scales(p: GemmProblem) -> None:
     scales, source = p.epilogue.scales, p.a.dtype
-    if scales == NONE:
+    if scales == NONE or p.has_narrow_weights or p.b.dtype in FOUR_BITS:
         return
     if source not in (*FP8, S8):
         reason = f"--scales={scales} is for fp8 and s8 inputs, and these are {source}"

@@ -5,7 +5,7 @@ from ..flags.problem_fields import ProblemFlag
 from ..flags.values import one_of
 from .operands import Content, Extent, M, N, OperandRole, Storage
 
-NONE = "none"
+NONE, GROUP = "none", "group"
 SCALE_BLOCK = 128  # The side of a block of `--scales=block`.
 OPERANDS = ("scale_a", "scale_b")
 
@@ -26,9 +26,10 @@ _OF_A_AND_B = {
 
 SCALES_FLAG = ProblemFlag(
     "scales",
-    one_of(NONE, *_OF_A_AND_B),
+    one_of(NONE, *_OF_A_AND_B, GROUP, column="row"),
     "NAME",
-    "f32 multipliers of fp8 or s8 inputs: tensor, row or block (1x128 and 128x128). [none]",
+    "Multipliers of fp8 or s8 inputs: tensor, row or block (1x128 and 128x128). Of narrow weights: "
+    "tensor, column or group. [group for 4 bits, else none]",
     default=NONE,
 )
 

@@ -103,7 +103,7 @@ def test_aliases_mean_their_flags(tileprof):
         ("--operation=Conv2d", "Conv2d"),
         ("gemm --operation=spgemm", "spgemm"),
         ("--gemm_kind=planar_complex", "planar_complex"),
-        ("--A=s4:row", "sub-byte"),
+        ("--A=s2:row", "sub-byte"),
         ("--A=s8:nk32", "interleaved"),
         ("--A=f16:row:2048:4096", "one pitch"),
         ("--op_class=wmma", "WMMA"),

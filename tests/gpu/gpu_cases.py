@@ -15,6 +15,7 @@ from support import (
     draw_block,
     draw_grouped,
     draw_multistage,
+    draw_narrow,
     draw_transpose,
     draw_wgmma,
     with_fusions,
@@ -46,6 +47,7 @@ DRAWN = (
     + accepted(with_pitches(draw_multistage), 16, 4)
     + accepted(with_pitches(draw_block), 10, 4)
     + accepted(with_pitches(draw_grouped), 10, 4)
+    + accepted(draw_narrow, 120, 6)
     + accepted(draw_transpose, 80, 1)
 )
 

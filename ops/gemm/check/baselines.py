@@ -8,12 +8,14 @@ import torch
 
 from ...arith import round_up
 from ...dtypes import BF16, F16, F32, FP8, S8, S32, TF32
-from ...flags.problem_fields import Role, departures
+from ...flags.problem_fields import Role, changed, departures
 from ...verify.buffers import torch_type
 from ...verify.workload import Baseline, NoBaseline
 from ..epilogue import IDENTITY, NONE, Epilogue, Estimate
 from ..operands import OFFSETS
+from ..packing.decoding import decoded
 from ..problem import GemmProblem
+from ..weights.formats import GROUP_SIZE_FLAG, ZERO_POINTS
 from .data import Inputs, Stored, as_called
 
 Tensors = Mapping[str, torch.Tensor]  # One copy of the operands, with D as "out".
@@ -32,6 +34,23 @@ def configure_torch(p: GemmProblem) -> None:
 
 def baselines(p: GemmProblem, inputs: Inputs, d: Stored) -> list[Baseline]:
     """There is none where torch has no call with these types and this arithmetic."""
+    if p.has_narrow_weights:
+        return _on_wide_weights(p, inputs, d)
+    return _like_for_like(p, inputs, d)
+
+
+def _on_wide_weights(p: GemmProblem, inputs: Inputs, d: Stored) -> list[Baseline]:
+    """They multiply by the same weights, decoded to A's type ahead of time."""
+    flags = {"B": p.b._replace(dtype=p.a.dtype), "scales": NONE, ZERO_POINTS: False}
+    wide = changed(p, flags | {GROUP_SIZE_FLAG.name: None})
+    b = Stored(wide, "b", d.memory.copies, inputs.device)
+    b.fill(lambda block, shape: decoded(p, inputs.weights(), block))
+    operands = {name: x for name, x in inputs.items() if name in wide.storage} | {"b": b}
+    found = _like_for_like(wide, operands, d)
+    return [replace(x, name=f"{x.name} in {p.a.dtype}") for x in found]
+
+
+def _like_for_like(p: GemmProblem, inputs: Mapping[str, Stored], d: Stored) -> list[Baseline]:
     if set(departures(p, Role.ARITHMETIC, Role.SCALAR)) - _UNDERSTOOD or (p.reads_c and p.c != p.d):
         return []
 
@@ -51,7 +70,8 @@ def baselines(p: GemmProblem, inputs: Inputs, d: Stored) -> list[Baseline]:
         if "c" in inputs:
             d.fill(lambda block, shape: inputs["c"].view()[block])
 
-    return [Baseline(name, partial(run, way), prepare) for name, way in _ways(p, inputs.device)]
+    ways = _ways(p, d.view().device)
+    return [Baseline(name, partial(run, way), prepare) for name, way in ways]
 
 
 def _ways(p: GemmProblem, device: torch.device) -> Iterator[Way]:

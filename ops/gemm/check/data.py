@@ -13,7 +13,9 @@ from ...dtypes import F16, F64, FP8, S32, TF32
 from ...verify.buffers import INTEGER_POISON, NAN_BYTE, Block, Guarded, blocks, torch_type
 from ..distribution import Distribution
 from ..operands import Content, OperandRole
+from ..packing.reorder import packed
 from ..problem import GemmProblem
+from . import weight_data
 
 MAX_ROUNDS = 32  # of the exact check, unless the accumulator's range demands more
 
@@ -63,11 +65,36 @@ class Inputs(dict[str, Stored]):
         super().__init__({name: Stored(p, name, copies, device) for name in read})
         self.device, self._ends = device, torch.tensor([[[*accumulate(p.group_sizes)]]])
         self._generator, self._seed = torch.Generator(device).manual_seed(p.seed), p.seed
+        self._problem, self._narrow = p, weight_data.names(p)
+        self.launched = {name: x.memory for name, x in self.items()}  # What a kernel reads.
+        if form := p.operands.weights:
+            size = form.bytes(p.n, p.k) * (p.groups or p.batch)
+            self.launched["b"] = Guarded(size, copies, NAN_BYTE, device)
+        self._has_whole_weights = False
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        """Return the tensors of narrow weights."""
+        return {name: self[name].view() for name in self._narrow}
+
+    def _fill_weights(self, is_whole: bool) -> None:
+        """With `is_whole`, they decode to small whole numbers."""
+        if not self._narrow or (is_whole and self._has_whole_weights):
+            return
+        self._generator.manual_seed(self._seed + 1)
+        for name in self._narrow:
+            make = partial(weight_data.values, self._problem, name, is_whole, self._generator)
+            self[name].fill(lambda _, shape: make(shape))  # noqa: B023
+        self.launched["b"].bytes(0).copy_(packed(self._problem, self.weights()).flatten())
+        self.launched["b"].replicate()
+        self._has_whole_weights = is_whole
 
     def fill_timed(self, dist: Distribution | None) -> None:
-        """The data is the same every time. `dist` applies to A, B and C."""
+        """The data is the same every time. `dist` applies to A, C and a B that is not narrow."""
+        self._fill_weights(is_whole=False)
         self._generator.manual_seed(self._seed)
         for name, stored in self.items():
+            if name in self._narrow:
+                continue
             if stored.matrix.content == Content.SCALES:
                 stored.fill(self._scales)
             elif stored.matrix.content == Content.GROUP_ENDS:
@@ -156,8 +183,11 @@ class Inputs(dict[str, Stored]):
 
         inputs = {"a": a, "b": b}
         others = {Content.VALUES: small, Content.SCALES: scales, Content.GROUP_ENDS: self._offsets}
+        self._fill_weights(is_whole=True)
+        self._generator.manual_seed(self._seed + 2 + round_)
         for name, stored in self.items():
-            stored.fill(inputs.get(name) or others[stored.matrix.content])
+            if name not in self._narrow:
+                stored.fill(inputs.get(name) or others[stored.matrix.content])
 
 
 class IntegerPattern(NamedTuple):
@@ -178,8 +208,14 @@ class IntegerPattern(NamedTuple):
         exact = 2048 if p.accum == F16 or p.a.dtype in FP8 else 2**22
         # t signs sum to about sqrt(t).
         visible = min(exact, most_terms, 4 ** (p.d.dtype.digits - 1))
-        shares = ceil_div(p.k, visible)
-        columns = min(p.n, ceil_div(shares, min(p.m, math.isqrt(shares))))
-        rows = min(p.m, ceil_div(shares, columns))
+        if p.has_narrow_weights:  # No code may be hidden, so only A has zeros.
+            largest, typical = weight_data.whole_sizes(p)
+            exact, visible = exact // largest, max(1, visible // typical**2)
+            fewest = min(filter(None, p.group_sizes), default=p.m)
+            rows, columns = min(fewest, ceil_div(p.k, visible)), 1
+        else:
+            shares = ceil_div(p.k, visible)
+            columns = min(p.n, ceil_div(shares, min(p.m, math.isqrt(shares))))
+            rows = min(p.m, ceil_div(shares, columns))
         wanted, needed = (ceil_div(p.k, terms * rows * columns) for terms in (visible, exact))
         return cls(rows, columns, max(needed, min(wanted, MAX_ROUNDS)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import torch
 
@@ -12,6 +13,7 @@ from ...verify.buffers import Block, blocks, torch_type
 from ..epilogue import NONE, TRANSFORMS, Estimate
 from ..instructions import PROMOTION_K
 from ..operands import Content, OperandRole
+from ..packing.decoding import decoded, repeated
 from ..problem import GemmProblem
 from .compare import Expected
 from .data import Inputs, Stored
@@ -117,6 +119,8 @@ def _finished(p: GemmProblem, inputs: Inputs, block: Block, sums: Estimate) -> E
 
 def _halves(p: GemmProblem, columns: slice) -> list[slice]:
     """Return the columns of B that these columns of D come from."""
+    if p.epilogue.activation.is_interleaved:
+        return [slice(2 * columns.start, 2 * columns.stop)]
     other = slice(columns.start + p.n // 2, columns.stop + p.n // 2)
     return [columns, other] if p.epilogue.activation.is_gate else [columns]
 
@@ -133,23 +137,15 @@ def _joined(parts: Sequence[torch.Tensor], axis: int = -1) -> torch.Tensor:
     return torch.cat([*parts], axis) if len(parts) > 1 else parts[0]
 
 
-def _repeated(stored: Stored, batches: slice, rows: slice, columns: slice) -> torch.Tensor:
+def _repeated(stored: Stored, *block: Any) -> torch.Tensor:
     """Return, in f64, the element of a tensor that applies at each of these rows and columns."""
-    tensor = stored.view()[batches] if stored.matrix.batched else stored.view()
-    for axis, extent, cut in zip((1, 2), stored.matrix.extents, (rows, columns), strict=True):
-        length = cut.stop - cut.start
-        if extent is None:
-            tensor = tensor.expand(*(length if i == axis else -1 for i in range(3)))
-        elif extent.block > 1:
-            blocks = torch.arange(cut.start, cut.stop, device=tensor.device) // extent.block
-            tensor = tensor.index_select(axis, blocks)
-        else:
-            tensor = tensor.narrow(axis, cut.start, length)
-    return tensor.double()
+    return repeated(stored.view(), stored.matrix, block).double()
 
 
 def _input(p: GemmProblem, inputs: Inputs, name: str, block: Block) -> torch.Tensor:
     """A or B is transformed in its own type, so a square is rounded as the kernel's is."""
+    if inputs[name].matrix.content == Content.CODES:
+        return decoded(p, inputs.weights(), block)
     own = block if inputs[name].matrix.batched else (slice(None), *block[1:])
     values = TRANSFORMS[getattr(p, f"{name}_transform")](inputs[name].view()[own])
     if p.a.dtype == TF32:
@@ -172,8 +168,8 @@ def _product(
     p: GemmProblem, inputs: Inputs, block: Block, split: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
     batches, rows, columns = block
-    halves, (depth, height, width) = _halves(p, columns), (x.stop - x.start for x in block)
-    shape = (depth, height, width * len(halves))
+    halves, (depth, height, _) = _halves(p, columns), (x.stop - x.start for x in block)
+    shape = (depth, height, sum(x.stop - x.start for x in halves))
     step = max(1, buffers.BLOCK_ELEMENTS // (depth * max(shape[1:])))
     product = torch.zeros(shape, dtype=torch.float64, device=inputs.device)
     rest = torch.zeros_like(product) if split else product

@@ -25,6 +25,7 @@ _EXACT_ALPHA, _EXACT_BETA = -1.0, 2.0
 _K_TILES = (1, 8, 16, 32, 64, 128, 256)
 _INTEGERS = "small integers"
 _ROUNDS_EARLY = "it passes only if its partial sums may be rounded to D's type, as cuBLAS's may"
+_ROUNDS_OTHERWISE = "it passes only if it may round the weights, or its partial sums, otherwise"
 
 
 class GemmWorkload:
@@ -32,12 +33,15 @@ class GemmWorkload:
         self._problem = p = problem
         self._timed, self._d = Inputs(p, copies, device), Stored(p, "d", copies, device)
         self.inputs = {name: stored.memory for name, stored in self._timed.items()}
+        if p.has_narrow_weights:
+            self.inputs["packed b"] = self._timed.launched["b"]
         self.outputs = {"out": self._d.memory}
         self.refill()
         # Where memory is short, the exact check borrows the timed operands' place.
         roomy = footprint(p.stored_bytes) < free_bytes(device) / 2
         self._integers = Inputs(p, 1, device) if roomy else self._timed
-        self._keeps = roomy and p.batch * p.m * p.n * _KEPT_BYTES < free_bytes(device) / 2
+        size = p.batch * p.m * p.n * _KEPT_BYTES
+        self._kept_rounds = roomy * (free_bytes(device) // 2 // size)
         self._kept: dict[Hashable, list[Expected]] = {}
 
     def refill(self) -> None:
@@ -53,8 +57,8 @@ class GemmWorkload:
     def _arguments(
         self, case: GemmCase, inputs: Inputs, copy: int, scratch: int, resident: int
     ) -> GemmArguments:
-        stored = {**inputs, "d": self._d}
-        tensors = {name: case.stored(name, x.memory.address(copy)) for name, x in stored.items()}
+        stored = {**inputs.launched, "d": self._d.memory}
+        tensors = {name: case.stored(name, x.address(copy)) for name, x in stored.items()}
         return case.arguments(tensors, scratch, resident)
 
     def arguments(
@@ -86,8 +90,8 @@ class GemmWorkload:
                 if round_ != self._round:
                     integers.fill_pattern(pattern, round_)
                     self._round = round_
-                    self._kept.pop("exact", None)
-                yield Trial(arguments, partial(self._judged, 0, _INTEGERS, integers, make, "exact"))
+                key = ("exact", round_) if round_ < self._kept_rounds else None
+                yield Trial(arguments, partial(self._judged, 0, _INTEGERS, integers, make, key))
         finally:
             if integers is self._timed:
                 self.refill()
@@ -130,7 +134,8 @@ class GemmWorkload:
         verdict = compare.closest_call(dtype, d, kept())
         if verdict.reason and may_round:
             kept, make = _with_roundings(dtype, kept), _with_roundings(dtype, make)
-            verdict = replace(compare.closest_call(dtype, d, kept()), remark=_ROUNDS_EARLY)
+            remark = _ROUNDS_OTHERWISE if self._problem.has_narrow_weights else _ROUNDS_EARLY
+            verdict = replace(compare.closest_call(dtype, d, kept()), remark=remark)
         if not verdict.reason:
             return verdict
         wrong, value = compare.wrong_elements(dtype, d, self._d.memory.poison_byte, kept)
@@ -143,7 +148,7 @@ class GemmWorkload:
 
     def _expected(self, key: Hashable, make: Reference) -> Iterable[Expected]:
         """A reference serves all of a problem's kernels, if there is memory to keep it."""
-        if key is None or not self._keeps:
+        if key is None or not self._kept_rounds:
             return make()
         if key not in self._kept:
             self._kept[key] = list(make())

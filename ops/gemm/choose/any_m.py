@@ -135,7 +135,9 @@ def overlap_pays(case: GemmCase, card: Card) -> bool:
 
 def _suits(config: GemmConfig, operands: Operands, card: Card) -> bool:
     family = TILED.get(config.schedule)
-    return family is not None and family.objection(config, operands, card.target) is None
+    if family is None or not family.serves(operands):
+        return False
+    return family.objection(config, operands, card.target) is None
 
 
 def _unsplit(config: GemmConfig) -> GemmConfig:

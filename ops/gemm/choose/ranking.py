@@ -50,7 +50,7 @@ def _rounded(p: Sizes, operands: Operands) -> int:
     """A k of whole cache lines goes to the nearest power of two: where k need not be split, its
     exact length hardly moves one kernel against another.
     """
-    whole = all(p.k * x.dtype.size % LINE_BYTES == 0 for x in (operands.a, operands.b))
+    whole = all(x.dtype.bytes_of(p.k) % LINE_BYTES == 0 for x in (operands.a, operands.b))
     return 1 << (p.k + p.k // 2).bit_length() - 1 if whole else p.k
 
 

@@ -21,6 +21,7 @@ from ..families.catalog import FAMILIES, TILED
 from ..families.family import options
 from ..kernel import Operands
 from ..problem import PROBLEM_FLAGS, GemmProblem, make_problem
+from ..weights.formats import GROUP_SIZE_FLAG, ZERO_POINTS
 from .tile_order import tile_orders
 
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ class GemmRequest:
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any]) -> GemmRequest:
         given = tuple((name, flags[name]) for name in GemmConfig._fields if name in flags)
-        return cls(make_problem(flags), given)
+        problem = make_problem(flags)
+        _require_family(dict(given), problem)
+        return cls(problem, given)
 
     def ranked(self, card: Card) -> Iterator[GemmCase]:
         """With the tile given, the rest is chosen for a large problem, whatever the real size.
@@ -87,7 +90,7 @@ class GemmRequest:
             timed: Iterable[Prediction] = self._blocks(card, any_size)
         else:
             timed = self._tiled(card, any_size)
-            if BLOCK.is_worth_trying(pins, p, target):
+            if BLOCK.serves(p.operands) and BLOCK.is_worth_trying(pins, p, target):
                 timed = heapq.merge(timed, self._blocks(card, any_size), key=lambda x: x[:2])
         found = False
         for *_, config in timed:
@@ -165,10 +168,23 @@ class GemmRequest:
                 yield GemmCase(self.problem, ordered)
 
 
+def _require_family(pins: Pins, p: GemmProblem) -> None:
+    """Narrow weights have a family of their own."""
+    schedule = pins.get("schedule", BLOCK.name if BLOCK.is_required(pins, p) else None)
+    if schedule and not FAMILIES[schedule].serves(p.operands):
+        reason = f"--schedule={schedule} is for a B of 4 or 8 bits with a 16-bit A"
+        if p.has_narrow_weights:
+            reason = f"--B={p.b.dtype} with a 16-bit A needs the narrow schedule, not {schedule}"
+        unset = ("schedule", "cta_batch", "a_transform", "b_transform")
+        raise Refusal(reason, dict.fromkeys(unset))
+
+
 def _extras(p: GemmProblem) -> dict[str, Any]:
     """Return the given flags that add to a plain GEMM, each with its value for a plain one."""
     given = problem_fields.departures(p, Role.ARITHMETIC)
-    return {x.name: x.default for x in PROBLEM_FLAGS if x.name in given and not x.always}
+    own = ("scales", GROUP_SIZE_FLAG.name, ZERO_POINTS) if p.has_narrow_weights else ()
+    added = (x for x in PROBLEM_FLAGS if x.name in given and not x.always)
+    return {x.name: x.default for x in added if x.name not in own}
 
 
 def _kind(case: GemmCase) -> tuple[object, bool]:
@@ -194,7 +210,8 @@ def _tiled_search(
     operands: Operands, target: Target, problem: GemmProblem | None
 ) -> Search[GemmConfig]:
     def complete(pins: Pins) -> Iterator[GemmConfig]:
-        offered = [name for name, family in TILED.items() if family.is_offered(pins, target)]
+        serving = (family for family in TILED.values() if family.serves(operands))
+        offered = [family.name for family in serving if family.is_offered(pins, target)]
         for name in options(pins, "schedule", offered):
             yield from TILED[name].candidates(pins, operands, target)
 

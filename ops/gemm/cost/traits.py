@@ -64,7 +64,7 @@ class Traits(ABC):
 def common_traits(kernel: GemmKernel) -> dict[str, Any]:
     """Return the fields of `Traits` that no family gives."""
     o, share = kernel.operands, 0.5 if kernel.is_gated else 1
-    a, b = kernel.input(0), kernel.input(1)
+    a, b, weights = kernel.input(0), kernel.input(1), o.weights
     return {
         **dict(zip(("rows", "columns", "depth"), kernel.tile, strict=True)),
         "swapped": kernel.swapped,
@@ -74,7 +74,7 @@ def common_traits(kernel: GemmKernel) -> dict[str, Any]:
         "persistent": kernel.persistent,
         "a_along_k": a.inner,
         "b_along_k": b.inner,
-        "a_bytes": a.dtype.size,
+        "a_bytes": weights.bytes_each if weights else a.dtype.size,
         "b_bytes": b.dtype.size,
         "sum_bytes": o.partial_type.size,
         "d_bytes": o.d.dtype.size * share,

@@ -9,9 +9,12 @@ from ..kernel import GemmKernel, Operands
 from .block import BLOCK
 from .family import Family, TiledFamily
 from .multistage import MULTISTAGE
+from .narrow.family import NARROW
 from .sm90 import COOPERATIVE, PINGPONG
 
-TILED: Mapping[str, TiledFamily[Any]] = {x.name: x for x in (COOPERATIVE, PINGPONG, MULTISTAGE)}
+TILED: Mapping[str, TiledFamily[Any]] = {
+    x.name: x for x in (COOPERATIVE, PINGPONG, MULTISTAGE, NARROW)
+}
 FAMILIES: Mapping[str, Family[Any]] = {**TILED, BLOCK.name: BLOCK}
 
 

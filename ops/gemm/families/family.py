@@ -25,6 +25,10 @@ class Family(ABC, Generic[Kernel]):
     own_flags: ClassVar[tuple[str, ...]] = ()  # Other families' rows leave these out.
     conflict_free_layouts: ClassVar[tuple[str, ...]] = ()  # Values of `--smem_layout`.
 
+    def serves(self, operands: Operands) -> bool:
+        """Return whether it has kernels for this kind of weights."""
+        return operands.weights is None
+
     @abstractmethod
     def kernel(self, config: GemmConfig, operands: Operands) -> Kernel: ...
 

@@ -58,7 +58,7 @@ class MultistageFamily(TiledFamily[MultistageKernel]):
     def objections(
         self, config: GemmConfig, kernel: MultistageKernel, target: Target
     ) -> Iterator[Objection]:
-        c, dtype = config, kernel.operands.a.dtype
+        c, dtype = config, kernel.mma_type(0)
         threads = multistage_plan.threads(kernel)
         yield from without_wgmma(kernel.operands)
         for name, value in SM90_ONLY.items():

@@ -87,10 +87,19 @@ class MultistageTraits(Traits):
     constants = MultistageConstants
 
     @classmethod
-    def of(cls, kernel: MultistageKernel, target: Target) -> MultistageTraits:
+    def of(cls, kernel: MultistageKernel, target: Target, decoding: float = 0) -> MultistageTraits:
+        """`decoding` counts a warp's instructions for a fragment of narrow weights."""
         (rows, columns, depth), threads = kernel.tile, multistage_plan.threads(kernel)
         copies = reads = waits = wavefronts = 0.0
         for side in (0, 1):
+            if kernel.is_packed(side):  # Decoding takes issue slots, as reads do.
+                size = kernel.stage_bytes(side)
+                copies, wavefronts = (
+                    size / 16 / WARP,
+                    size * kernel.warps.n / SHARED_BYTES_PER_CYCLE,
+                )
+                reads = rows * depth / 256 * kernel.warps.n * decoding
+                continue
             stage, size = multistage_plan.stage(kernel, side), kernel.input(side).dtype.size
             stage_bytes, readers = kernel.tile[side] * depth * size, kernel.warps[1 - side]
             copies += stage_bytes / stage.copy_bytes / WARP
@@ -114,7 +123,7 @@ class MultistageTraits(Traits):
             adds_in_cluster=False,
             least=products / _best_rate(kernel, target),
             is_simt=kernel.is_simt,
-            is_short=not kernel.is_simt and kernel.inst.k * kernel.input(0).dtype.size < 32,
+            is_short=not kernel.is_simt and kernel.inst.k * kernel.mma_type(0).size < 32,
             threads=threads,
             reads=reads,
             copies=copies,
@@ -194,14 +203,14 @@ class MultistageTraits(Traits):
 
 def _instruction_rate(kernel: GemmKernel, target: Target) -> float:
     """Return an SM's multiply-adds in a cycle, by mma.sync or FMA."""
-    dtype, (tensor, fma, double) = kernel.operands.a.dtype, _RATES.get(target.cc, _CONSUMER_RATES)
+    dtype, (tensor, fma, double) = kernel.mma_type(0), _RATES.get(target.cc, _CONSUMER_RATES)
     if kernel.is_simt:
         return max(2, double / 2) if dtype == F64 else fma
     return double if dtype == F64 else tensor * (0.7 if dtype in FP8 else 2 / dtype.size)
 
 
 def _best_rate(kernel: GemmKernel, target: Target) -> float:
-    dtype = kernel.operands.a.dtype
+    dtype = kernel.mma_type(0)
     if target.has_wgmma and (flops := peak_flops_per_cycle(90, "", dtype.name)):
         return flops / 2
     best = replace(kernel, inst=SIMT_INSTRUCTION if dtype == F32 else Shape(16, 8, 8))

@@ -20,6 +20,21 @@ class MultistageKernel(GemmKernel):
 
     folder = "multistage"
 
+    def stage_bytes(self, side: int) -> int:
+        return stage(self, side).bytes
+
+    def feed_registers(self, side: int) -> int:
+        """Return about those of a thread that carry A or B: two sets of fragments, and copies."""
+        extent, size = self.tile[side] // self.warps[side], self.input(side).dtype.size
+        grid = self.is_simt and lanes(self)
+        fragments = extent // grid[side] * max(size, 4) // 4 if grid else 0
+        needed = 2 * (fragments or extent * self.inst.k * size // 128)
+        if size == 1 and not has_ldmatrix(self, side):
+            needed += extent  # Each byte of a fragment is loaded into a register of its own.
+        if stage(self, side).copy_bytes < 4:
+            needed += 32  # A batch of plain copies, with its addresses.
+        return needed
+
     def name_parts(self) -> Iterator[str]:
         yield f"{self.smem_layout.replace(':', 'x')}_copy{self.copy_bytes}"
 
@@ -103,17 +118,9 @@ def threads(kernel: MultistageKernel) -> int:
 
 
 def working_registers(kernel: MultistageKernel) -> int:
-    """About what a thread needs to run without spills: sums, two sets of fragments, addresses."""
-    needed, grid = sum_registers(kernel) + 32, kernel.is_simt and lanes(kernel)
-    for side in (0, 1):
-        extent, size = kernel.tile[side] // kernel.warps[side], kernel.input(side).dtype.size
-        fragments = extent // grid[side] * max(size, 4) // 4 if grid else 0
-        needed += 2 * (fragments or extent * kernel.inst.k * size // 128)
-        if size == 1 and not has_ldmatrix(kernel, side):
-            needed += extent  # Each byte of a fragment is loaded into a register of its own.
-        if stage(kernel, side).copy_bytes < 4:
-            needed += 32  # A batch of plain copies, with its addresses.
-    return needed + 36 * kernel.promotes
+    """About what a thread needs to run without spills."""
+    feeding = kernel.feed_registers(0) + kernel.feed_registers(1)
+    return sum_registers(kernel) + feeding + 32 + 36 * kernel.promotes
 
 
 def pairs_up(kernel: MultistageKernel) -> bool:
@@ -124,7 +131,7 @@ def pairs_up(kernel: MultistageKernel) -> bool:
 
 
 def ring_bytes(kernel: MultistageKernel) -> int:
-    return kernel.stages * (stage(kernel, 0).bytes + stage(kernel, 1).bytes)
+    return kernel.stages * (kernel.stage_bytes(0) + kernel.stage_bytes(1))
 
 
 class ExchangeLayout(NamedTuple):

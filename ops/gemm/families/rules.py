@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...arith import ceil_div
-from ...dtypes import FP8
 from ...hardware.targets import Target
 from ...search import Objection, Pins, Stage
 from ..config import GemmConfig
@@ -33,7 +32,7 @@ def flag(config: GemmConfig, name: str) -> str:
 
 
 def of_every_family(c: GemmConfig, o: Operands, target: Target) -> Iterator[Objection]:
-    if target.cc < FP8_CC and any(x.dtype in FP8 for x in o.named.values()):
+    if target.cc < FP8_CC and o.converts_fp8:
         yield Objection(Stage.TYPES, f"fp8 needs sm_{FP8_CC} or later, not {target.name}", ())
     if o.groups and not target.has_wgmma:
         yield Objection(Stage.TYPES, f"--num_groups needs sm_90a, not {target.name}", ())
@@ -105,7 +104,7 @@ def unrolled(c: GemmConfig, count: int) -> Iterator[Objection]:
 
 
 def instruction(c: GemmConfig, kernel: GemmKernel, target: Target) -> Iterator[Objection]:
-    dtype = kernel.operands.a.dtype
+    dtype = kernel.mma_type(0)
     if c.op_class == "simt":
         if dtype not in SIMT_INPUTS:
             reason = f"--op_class=simt multiplies f32, f64 or f16, not {dtype}"

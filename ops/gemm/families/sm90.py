@@ -53,14 +53,7 @@ class Sm90Family(TiledFamily[Sm90Kernel]):
         )
 
     def label(self, config: GemmConfig, kernel: Sm90Kernel) -> str:
-        c = config
-        cluster = (
-            f"cluster {c.cluster_m}x{c.cluster_n}"
-            if c.cluster_m * c.cluster_n > 1
-            else "no cluster"
-        )
-        consumers = f"{c.consumers} consumer{'s' * (c.consumers > 1)}"
-        return tiled_label(self.name, config, kernel, cluster, consumers)
+        return sm90_label(self.name, config, kernel)
 
     def is_offered(self, pins: Pins, target: Target) -> bool:
         return target.has_wgmma or pins.get("inst_m") == WGMMA_M
@@ -133,6 +126,12 @@ class Sm90Family(TiledFamily[Sm90Kernel]):
         from .sm90_cost import Sm90Traits
 
         return Sm90Traits.of(kernel)
+
+
+def sm90_label(name: str, c: GemmConfig, kernel: Sm90Kernel) -> str:
+    is_clustered = c.cluster_m * c.cluster_n > 1
+    cluster = f"cluster {c.cluster_m}x{c.cluster_n}" if is_clustered else "no cluster"
+    return tiled_label(name, c, kernel, cluster, f"{c.consumers} consumer{'s' * (c.consumers > 1)}")
 
 
 def _depths(rows: int, size: int, stages_given: bool) -> list[int]:

@@ -124,7 +124,7 @@ class Sm90Traits(Traits):
         kernel = replace(kernel, split=SplitK.NONE)  # The tiling says how k is split.
         (rows, columns, depth), o = kernel.tile, kernel.operands
         a_size, b_size = (kernel.input(side).dtype.size for side in (0, 1))
-        stages = [sm90_plan.stage_bytes(kernel, side) for side in (0, 1)]
+        stages = [kernel.stage_bytes(side) for side in (0, 1)]
         a_lines, b_lines = (x / sm90_plan.atom_bytes(kernel, side) for side, x in enumerate(stages))
         per_block = ceil_div(rows, WGMMA_M) * columns // kernel.inst.n
         read = per_block * (WGMMA_M * a_size + kernel.inst.n * b_size) * depth

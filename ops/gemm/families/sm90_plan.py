@@ -23,7 +23,7 @@ SWIZZLE_ROWS = 8  # After these, a swizzle's pattern repeats.
 _LEAST_CUT_ROWS = 40  # Of a load that has strips. A shorter one has few zeros to save.
 
 # Consumer warpgroups -> registers per thread of the producer and of a consumer.
-REGISTERS = {1: (255, 255), 2: (24, 240), 3: (32, 160)}
+REGISTERS = {1: (255, 255), 2: (24, 240), 3: (32, 160), 4: (32, 112)}
 SPARE_REGISTERS = 24  # what a consumer needs beside its sums
 
 
@@ -46,6 +46,11 @@ class Sm90Kernel(GemmKernel):
         return self.warps.n
 
     @property
+    def storers(self) -> int:
+        """The consumers that have an epilogue."""
+        return self.consumers // self.warps.k
+
+    @property
     def waits(self) -> bool:
         """Whether blocks wait for each other's partial sums."""
         return self.split in (SplitK.SERIAL, SplitK.STREAM)
@@ -65,6 +70,19 @@ class Sm90Kernel(GemmKernel):
         return source._replace(
             align=TMA_ALIGN, inner=source.inner if source.dtype.bits == 16 else 1
         )
+
+    def stage_bytes(self, side: int) -> int:
+        return self.input_bytes(side, self.tile[side] * self.tile.k)
+
+    @property
+    def feed_registers(self) -> int:
+        """Those of a consumer thread that hold an input."""
+        return 0
+
+    @property
+    def exchange_bytes(self) -> int:
+        """The room in which warpgroups that share a k-tile add up their sums."""
+        return 0
 
     def name_parts(self) -> Iterator[str]:
         if self.pingpong:
@@ -112,8 +130,8 @@ def widest_instruction(consumers: int) -> int:
 
 
 def register_split(consumers: int, operands: Operands) -> tuple[int, int]:
-    """Return a producer thread's registers, and a consumer's. Scales and groups need more."""
-    is_busy = operands.has_block_scales or operands.groups
+    """Return a producer thread's registers, and a consumer's. Some producers need more."""
+    is_busy = operands.has_block_scales or operands.groups or operands.weights
     return (40, 232) if consumers == 2 and is_busy else REGISTERS[consumers]
 
 
@@ -126,7 +144,11 @@ def moves_registers(kernel: Sm90Kernel) -> bool:
     """Whether consumers take the producer's registers. The producer is then a whole warpgroup."""
     held = sum_registers(kernel) + deferred_registers(kernel)
     at_launch = register_limit(128 * (kernel.consumers + 1))
-    return kernel.consumers > 1 and held + 2 * SPARE_REGISTERS + 16 > at_launch
+    return kernel.consumers > 1 and held + _beside_sums(kernel) + 16 > at_launch
+
+
+def _beside_sums(kernel: Sm90Kernel) -> int:
+    return max(2 * SPARE_REGISTERS, kernel.feed_registers + 16)
 
 
 def threads(kernel: Sm90Kernel) -> int:
@@ -145,7 +167,7 @@ def deferred_registers(kernel: Sm90Kernel) -> int:
         and (not o.c or c_pipeline(kernel) is not None)
     )
     fits = (
-        sum_registers(kernel) + packed + 2 * SPARE_REGISTERS
+        sum_registers(kernel) + packed + _beside_sums(kernel)
         <= register_split(kernel.consumers, o)[1]
     )
     return packed if suits and fits and staging(kernel).subtiles.by_tma else 0
@@ -155,10 +177,6 @@ def atom_bytes(kernel: Sm90Kernel, side: int) -> int:
     """The length of a swizzled row of A (side 0) or B (side 1) in shared memory."""
     extent = kernel.tile.k if kernel.input(side).inner == 1 else kernel.inst[side]
     return math.gcd(128, kernel.input_bytes(side, extent))
-
-
-def stage_bytes(kernel: Sm90Kernel, side: int) -> int:
-    return kernel.input_bytes(side, kernel.tile[side] * kernel.tile.k)
 
 
 def loaded_rows(kernel: Sm90Kernel, side: int) -> int:
@@ -171,14 +189,15 @@ def strip_rows(kernel: Sm90Kernel, side: int) -> int:
 
     Past a group lies the next one, and a gate's rows are not in order. See `sm90/edges.py`.
     """
-    is_plain = not kernel.is_grouped and not (kernel.is_gated and side == kernel.weights_side)
+    is_reordered = kernel.is_packed(side) or (kernel.is_gated and side == kernel.weights_side)
+    is_plain = not (kernel.is_grouped or is_reordered)
     rows = loaded_rows(kernel, side)
     suits = is_plain and kernel.input(side).inner == 1 and rows >= _LEAST_CUT_ROWS
     return round_up(rows // 2, SWIZZLE_ROWS) if suits else 0
 
 
 def ring_bytes(kernel: Sm90Kernel) -> int:
-    a, b = (round_up(stage_bytes(kernel, side) * kernel.stages, SWIZZLE_ALIGN) for side in (0, 1))
+    a, b = (round_up(kernel.stage_bytes(side) * kernel.stages, SWIZZLE_ALIGN) for side in (0, 1))
     overhang = max(0, WGMMA_M - kernel.tile.m) * atom_bytes(kernel, 0)  # wgmma reads 64 rows
     return a + max(b, round_up(overhang, SWIZZLE_ALIGN))
 
@@ -227,7 +246,7 @@ def staging(kernel: Sm90Kernel) -> Staging:
     room = SHARED_LIMIT - ring_bytes(kernel) - tail_bytes(kernel)
     for most_bytes in SUBTILE_BYTES:
         subtiles = Subtiles.of(kernel, kernel.operands.d, most_bytes)
-        fitting = room // (subtiles.buffer_bytes * kernel.consumers)
+        fitting = room // (subtiles.buffer_bytes * kernel.storers)
         if fitting >= min(2, subtiles.number):
             break
     return Staging(subtiles, min(subtiles.number, max(2, fitting)))
@@ -251,10 +270,11 @@ class CPipeline(NamedTuple):
 def c_pipeline(kernel: Sm90Kernel) -> CPipeline | None:
     """Return None where the threads read C from global memory, or do not read it."""
     o = kernel.operands
-    if not o.c or not stores_tiles(kernel) or o.accum != o.scale_type or o.has_block_scales:
+    is_scaled = o.has_block_scales or o.weights
+    if not o.c or not stores_tiles(kernel) or o.accum != o.scale_type or is_scaled:
         return None
     subtiles = Subtiles.of(kernel, o.c, SUBTILE_BYTES[0])
-    sizes = (stage_bytes(kernel, side) for side in (0, 1))
+    sizes = (kernel.stage_bytes(side) for side in (0, 1))
     in_a, in_b = (
         0 if size % SWIZZLE_ALIGN else size // (kernel.team * subtiles.buffer_bytes)
         for size in sizes
@@ -308,14 +328,18 @@ def barrier_offset(kernel: Sm90Kernel) -> int:
     """The barriers follow the ring and D's buffers. A cluster's partial sums reuse the ring."""
     if stages_d(kernel):
         subtiles, buffers = staging(kernel)
-        return ring_bytes(kernel) + kernel.consumers * buffers * subtiles.buffer_bytes
+        return ring_bytes(kernel) + kernel.storers * buffers * subtiles.buffer_bytes
     return max(ring_bytes(kernel), slot_bytes(kernel) if kernel.split == SplitK.CLUSTER else 0)
 
 
+def exchange_offset(kernel: Sm90Kernel) -> int:
+    return barrier_offset(kernel) + kernel.stages * BARRIER_BYTES
+
+
 def tail_bytes(kernel: Sm90Kernel) -> int:
-    """Return the size of the barriers, and of the block scales that follow them."""
+    """Return the size of the barriers, and of the block scales or sums that follow them."""
     if not kernel.operands.has_block_scales:
-        return kernel.stages * BARRIER_BYTES
+        return kernel.stages * BARRIER_BYTES + kernel.exchange_bytes
     scales = scale_stage(kernel)
     return kernel.stages * (BARRIER_BYTES + scales.blocks * scales.block_bytes)
 

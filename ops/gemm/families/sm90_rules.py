@@ -24,14 +24,19 @@ _FIXED: Mapping[str, Any] = {
     "op_class": "tensorop",
     "inst_m": WGMMA_M,
     "warps_m": 4,
-    "warps_k": 1,
     "smem_layout": "swizzled",
     "copy_bytes": 16,
 }
 
 
 def objections(c: GemmConfig, kernel: Sm90Kernel, target: Target) -> Iterator[Objection]:
-    o, dtype = kernel.operands, kernel.operands.a.dtype
+    yield from of_the_instruction(c, kernel, target)
+    yield from _warpgroups(c, kernel)
+    yield from of_the_tile(c, kernel, target)
+
+
+def of_the_instruction(c: GemmConfig, kernel: Sm90Kernel, target: Target) -> Iterator[Objection]:
+    dtype = kernel.mma_type(0)
     family = ("schedule", *INST, *SM90_ONLY, "split_k_mode", *WARPS)
     for name, value in _FIXED.items():
         if getattr(c, name) != value:
@@ -42,7 +47,10 @@ def objections(c: GemmConfig, kernel: Sm90Kernel, target: Target) -> Iterator[Ob
         yield Objection(Stage.FAMILY, reason, family)
     if dtype not in WGMMA_INPUTS:
         yield Objection(Stage.FAMILY, f"the {c.schedule} schedule has no wgmma for {dtype}", family)
-    yield from _warpgroups(c, kernel)
+
+
+def of_the_tile(c: GemmConfig, kernel: Sm90Kernel, target: Target) -> Iterator[Objection]:
+    o, dtype = kernel.operands, kernel.mma_type(0)
     yield from _cluster_split(c, kernel)
     if c.inst_k * dtype.size != WGMMA_K_BYTES:
         reason = f"{flag(c, 'inst_k')}: wgmma's k for {dtype} is {WGMMA_K_BYTES // dtype.size}"
@@ -50,7 +58,7 @@ def objections(c: GemmConfig, kernel: Sm90Kernel, target: Target) -> Iterator[Ob
     yield from _shape(c, kernel)
     yield from _fusions(c, kernel)
     yield from shared_memory(c, sm90_plan.shared_bytes(kernel), target)
-    limit = sm90_plan.sum_limit(c.consumers, o)
+    limit = sm90_plan.sum_limit(c.consumers, o) - max(0, kernel.feed_registers - 16)
     note = _PROMOTED if kernel.promotes else ""
     yield from registers(c, sm90_plan.sum_registers(kernel), limit, note)
     widest = sm90_plan.widest_instruction(c.consumers)
@@ -60,6 +68,9 @@ def objections(c: GemmConfig, kernel: Sm90Kernel, target: Target) -> Iterator[Ob
 
 
 def _warpgroups(c: GemmConfig, kernel: Sm90Kernel) -> Iterator[Objection]:
+    if c.warps_k != 1:
+        reason = f"{flag(c, 'warps_k')}: the {c.schedule} schedule (wgmma) has warps_k 1"
+        yield Objection(Stage.FAMILY, reason, ("warps_k",))
     allowed = (2, 3) if kernel.pingpong else (1, 2, 3)
     if c.consumers not in allowed:
         reason = f"{c.schedule} has {allowed[0]} to 3 consumer warpgroups, not {c.consumers}"
@@ -111,7 +122,7 @@ def _fusions(c: GemmConfig, kernel: Sm90Kernel) -> Iterator[Objection]:
 
 
 def _shape(c: GemmConfig, kernel: Sm90Kernel) -> Iterator[Objection]:
-    o = kernel.operands
+    dtype = kernel.mma_type(0)
     names = ("cta_n", "cta_m", "cta_k") if c.swap_ab else ("cta_m", "cta_n", "cta_k")
     clusters = ("cluster_n", "cluster_m") if c.swap_ab else ("cluster_m", "cluster_n")
 
@@ -119,7 +130,7 @@ def _shape(c: GemmConfig, kernel: Sm90Kernel) -> Iterator[Objection]:
         return Objection(Stage.SHAPE, f"{flag(c, names[axis])}: {rule}", (*also, names[axis]))
 
     for axis, extent in enumerate(kernel.tile):
-        if extent > TMA_BOX:
+        if extent > TMA_BOX and (axis == 1 or not kernel.is_packed(0)):
             yield against(axis, f"TMA copies at most {TMA_BOX} elements along a side")
     rows, columns, depth = kernel.tile
     if rows % WGMMA_M and (rows > WGMMA_M or rows % 8 or kernel.input(0).inner == 0):
@@ -129,8 +140,8 @@ def _shape(c: GemmConfig, kernel: Sm90Kernel) -> Iterator[Objection]:
     if columns % step:
         yield against(1, f"wgmma needs a multiple of {step} here")
     width = sm90_plan.group_tile(kernel)[1]
-    if c.inst_n not in wgmma_widths(o.a.dtype):
-        rule = "8, 16, 24 or a multiple of 16" if o.a.dtype.is_integer else "a multiple of 8"
+    if c.inst_n not in wgmma_widths(dtype):
+        rule = "8, 16, 24 or a multiple of 16" if dtype.is_integer else "a multiple of 8"
         yield Objection(Stage.SHAPE, f"{flag(c, 'inst_n')}: wgmma's n is {rule}, up to 256", INST)
     if width % c.inst_n:
         yield against(1, f"a warpgroup's {width} is no multiple of inst_n = {c.inst_n}", "inst_n")

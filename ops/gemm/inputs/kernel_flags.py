@@ -70,9 +70,11 @@ KERNEL_FLAGS = [
     Flag("stages", integers(most=256, open_at=0), "N", "Depth of the shared-memory pipeline."),
     *_axes("warps", "mnk", _COUNT, "Warps along {}."),
     *_axes("inst", "mnk", _SIZE, "Instruction shape along {}."),
-    Flag("schedule", one_of(*FAMILIES), "NAME", "cooperative, pingpong, multistage or block."),
+    Flag(
+        "schedule", one_of(*FAMILIES), "NAME", "cooperative, pingpong, multistage, block or narrow."
+    ),
     Flag("cta_batch", integers(most=256), "N", "Problems in one block of the block schedule."),
-    Flag("consumers", _COUNT, "N", "Warpgroups that run wgmma: 1 to 3."),
+    Flag("consumers", _COUNT, "N", "Warpgroups that run wgmma: 1 to 3, or 4 for narrow weights."),
     Flag("swap_ab", booleans, "BOOL", "Compute the transposed product, for a small m.", True),
     Flag("use_pdl", booleans, "BOOL", "Overlap a launch with the one before. [false]", True),
     Flag("smem_layout", _smem_layout, "NAME", "plain, padded, swizzled or swizzled:B:M:S."),
@@ -104,7 +106,7 @@ REPORT_FLAGS = [
             "",
             implies=OTHER_NAMES["blockwise_gemm"],
         )
-        for axis, size in zip("mnk", ("1", "128", "128"), strict=True)
+        for axis, size in (("m", "1"), ("n", "128"))
     ),
     Flag("min_cc", integers(0), "", ""),
     Flag("max_cc", integers(0), "", ""),

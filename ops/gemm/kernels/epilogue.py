@@ -13,7 +13,7 @@ from cutlass import Float32, Float64, Int32, cute
 from ...kernels import memory
 from ...kernels.convert import NUMERIC, pack, unpack
 from ...kernels.tiles import Coord, Fixed, GlobalTile, Partition, along, plus
-from ..epilogue import IDENTITY
+from ..epilogue import CLAMP, IDENTITY, SWISH_SLOPE
 from ..kernel import GemmKernel
 from ..operands import Operand
 from .tensors import Output, Place
@@ -72,6 +72,14 @@ def _gelu_tanh(x: Any) -> Any:
     return _times_sigmoid(x, 2 * math.sqrt(2 / math.pi), 0.044715)
 
 
+def _at_most(x: Any, limit: float) -> Any:
+    return type(x)(cutlass.select_(x > limit, type(x)(limit), x))
+
+
+_SECOND_FACTORS: dict[str, Callable[[Any], Any]] = {
+    "": lambda x: x,
+    "clamped_plus_one": lambda x: 1 - _at_most(-_at_most(x, CLAMP), CLAMP),
+}
 # For a gate, this is the function of its first half.
 TRANSFORMS: dict[str, Callable[[Any], Any]] = {
     IDENTITY: lambda x: x,
@@ -84,6 +92,7 @@ TRANSFORMS: dict[str, Callable[[Any], Any]] = {
     "silu": _silu,
     "swiglu": _silu,
     "geglu": _gelu_tanh,
+    "swiglu_clamped": lambda x: _times_sigmoid(_at_most(x, CLAMP), SWISH_SLOPE),
 }
 
 
@@ -115,8 +124,9 @@ def apply_epilogue(
     activation = TRANSFORMS[epilogue.d_transform]
     if not kernel.is_gated:
         return [activation(value) for value in values]
-    apart = 2 if kernel.swapped else 4
-    return [activation(values[i]) * values[i + apart] for i in range(len(values)) if not i & apart]
+    apart, second = 2 if kernel.swapped else 4, _SECOND_FACTORS[epilogue.activation.linear]
+    firsts = (i for i in range(len(values)) if not i & apart)
+    return [activation(values[i]) * second(values[i + apart]) for i in firsts]
 
 
 class OutputTile(Fixed):

@@ -120,4 +120,7 @@ def weights_index(kernel: GemmKernel, side: int, position: Any, extent: Any) -> 
     if not (kernel.is_gated and side == kernel.weights_side):
         return position
     run = position >> log2(GATE_RUN)
-    return (run >> 1) * GATE_RUN + (position & (GATE_RUN - 1)) + (run & 1) * (extent >> 1)
+    in_d = (run >> 1) * GATE_RUN + (position & (GATE_RUN - 1))
+    if kernel.operands.epilogue.activation.is_interleaved:
+        return 2 * in_d + (run & 1)
+    return in_d + (run & 1) * (extent >> 1)

@@ -34,7 +34,7 @@ from ..tensors import INTEGERS, Output, Place, output, place, tensor
 from ..tile_scheduler import Unit, Work
 from .store import Exchange, exchange_bytes
 from .thread_fma import ThreadFma
-from .warp_mma import WarpMma
+from .warp_mma import WarpMma, fragment_reader
 
 _TRANSPOSING_LANES = 8  # along k, when elements are scattered into an M- or N-major stage
 
@@ -42,12 +42,23 @@ _TRANSPOSING_LANES = 8  # along k, when elements are scattered into an M- or N-m
 @cute.jit
 def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
     inputs = (tensor(kernel, args, "a"), tensor(kernel, args, "b"))
+    launch_pipeline(kernel, args, inputs, Pipeline, stream)
+
+
+@cute.jit
+def launch_pipeline(
+    kernel: cutlass.Constexpr,
+    args: GemmArguments,
+    inputs: Any,
+    pipeline_type: cutlass.Constexpr,
+    stream: Any,
+) -> None:
     out = output(kernel, args)
     work = tile_scheduler.plan(kernel, args, INTEGERS)
     ring = kernel.stages * (_stage_bytes(kernel, 0) + _stage_bytes(kernel, 1))
     record.launch(
         _gemm,
-        (kernel, inputs, out, work),
+        (kernel, pipeline_type, inputs, out, work),
         kernel.name,
         blocks=work.workers,
         threads=threads(kernel),
@@ -70,13 +81,22 @@ def _stage_layout(kernel: MultistageKernel, side: int) -> Any:
 
 
 def _stage_bytes(kernel: MultistageKernel, side: int) -> int:
+    if kernel.is_packed(side):
+        return kernel.stage_bytes(side)
     layout, plan = _stage_layout(kernel, side), stage(kernel, side)
     lines = 1 - plan.inner
     elements = round_up(layout.shape[lines] * layout.stride[lines], plan.swizzle.block)
     return round_up(kernel.input_bytes(side, elements), BANK_ROW_BYTES)
 
 
-class _Copier(Fixed):
+def stage_tile(kernel: MultistageKernel, side: int, base: Any) -> SharedTile:
+    """Return A's or B's part of the stage at `base`."""
+    start, size = base + _stage_bytes(kernel, 0) if side else base, kernel.input(side).dtype.size
+    tile = SharedTile(start, _stage_layout(kernel, side), stage(kernel, side).swizzle, size)
+    return tile.noted(f"s{'AB'[side]}")
+
+
+class Copier(Fixed):
     """One thread's share of copying k-tiles of A or B to a stage."""
 
     def __init__(
@@ -115,22 +135,26 @@ class _Copier(Fixed):
         fetch(self.access.steps, source, self.target.shifted(offset), self.size, wanted, real)
 
 
-class _Pipeline(Fixed):
+class Pipeline(Fixed):
     def __init__(
         self, kernel: MultistageKernel, inputs: Any, unit: Unit, where: Place, base: Any
     ) -> None:
         thread, _, _ = cute.arch.thread_idx()
         self.unit, self.stages = unit, kernel.stages
         self.stride = _stage_bytes(kernel, 0) + _stage_bytes(kernel, 1)
-        self.k_step = kernel.inst.k
-        self.k_blocks = kernel.tile.k // kernel.warps.k // kernel.inst.k
-        tiles, self.copiers = [], []
-        for side, start in enumerate((base, base + _stage_bytes(kernel, 0))):
-            layout, swizzle = _stage_layout(kernel, side), stage(kernel, side).swizzle
-            tile = SharedTile(start, layout, swizzle, kernel.input(side).dtype.size)
-            tiles.append(tile.noted(f"s{'AB'[side]}"))
-            self.copiers.append(_Copier(kernel, side, inputs[side], where, tiles[side], thread))
-        self.mma = (ThreadFma if kernel.is_simt else WarpMma)(kernel, tiles, thread)
+        self.copiers, self.mma, self.k_step = self.feed(kernel, inputs, where, base, thread)
+        self.k_blocks = kernel.tile.k // kernel.warps.k // self.k_step
+
+    def feed(
+        self, kernel: Any, inputs: Any, where: Place, base: Any, thread: Any
+    ) -> tuple[list[Any], Any, int]:
+        """Return what copies A and B, what multiplies them, and the length of a k-block."""
+        tiles = [stage_tile(kernel, side, base) for side in (0, 1)]
+        copiers = [Copier(kernel, x, inputs[x], where, tiles[x], thread) for x in (0, 1)]
+        if kernel.is_simt:
+            return copiers, ThreadFma(kernel, tiles, thread), kernel.inst.k
+        readers = [fragment_reader(kernel, side, tiles[side], thread) for side in (0, 1)]
+        return copiers, WarpMma(kernel, readers), kernel.inst.k
 
     def fill(self, offset: Any, turn: Any, ragged: bool = False) -> None:
         """Start the copy of the k-tile that is multiplied in this turn, if there is one."""
@@ -140,8 +164,8 @@ class _Pipeline(Fixed):
             copier.copy(offset, k_tile, turn < unit.k_count, ragged)
         cute.arch.cp_async_commit_group()
 
-    def read(self, offset: Any, k_block: int) -> list[memory.Words]:
-        return [reader.read(offset, k_block * self.k_step) for reader in self.mma.readers]
+    def read(self, offset: Any, k_block: int) -> list[Any]:
+        return self.mma.read(offset, k_block * self.k_step)
 
     def turn(
         self, turn: Any, offset: Any, fragments: list[Any], sums: list[Any]
@@ -160,13 +184,19 @@ class _Pipeline(Fixed):
 
 
 @cute.kernel
-def _gemm(kernel: cutlass.Constexpr, inputs: Any, out: Output, work: Work) -> None:
+def _gemm(
+    kernel: cutlass.Constexpr,
+    pipeline_type: cutlass.Constexpr,
+    inputs: Any,
+    out: Output,
+    work: Work,
+) -> None:
     thread, _, _ = cute.arch.thread_idx()
     block, _, _ = cute.arch.block_idx()
     unit = tile_scheduler.unit_at(kernel.split, work, block, 0, INTEGERS)
     where = place(kernel, work, unit.tile)
     base = memory.shared_base(BANK_ROW_BYTES)
-    pipeline = _Pipeline(kernel, inputs, unit, where, base)
+    pipeline = pipeline_type(kernel, inputs, unit, where, base)
     if cutlass.const_expr(kernel.pdl):
         cute.arch.griddepcontrol_launch_dependents()
         cute.arch.griddepcontrol_wait()
@@ -174,6 +204,7 @@ def _gemm(kernel: cutlass.Constexpr, inputs: Any, out: Output, work: Work) -> No
     pipeline.fill(0, 0, ragged=True)
     for turn in cutlass.range(1, kernel.stages, unroll=1):
         pipeline.fill(turn * pipeline.stride, turn)
+    factors = pipeline.mma.load_factors()
     cute.arch.cp_async_wait_group(kernel.stages - 1)
     cute.arch.sync_threads()
 
@@ -190,7 +221,9 @@ def _gemm(kernel: cutlass.Constexpr, inputs: Any, out: Output, work: Work) -> No
         else None
     )
     mma = pipeline.mma
-    Exchange(kernel, base, tile, slots, thread).deliver(mma.partition, mma.runs, mma.values(sums))
+    Exchange(kernel, base, tile, slots, thread).deliver(
+        mma.partition, mma.runs, mma.values(sums, factors)
+    )
     if cutlass.const_expr(kernel.split == SplitK.SERIAL):
         _add_up_if_last(slots, tile, base, thread, threads(kernel))
 

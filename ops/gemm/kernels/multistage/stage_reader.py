@@ -18,6 +18,20 @@ def warp_modes(
     return [*across, Mode(warps[2], 1, kernel.tile.k // warps[2])]
 
 
+class Multiplier(Fixed):
+    """What multiplies the k-blocks of a stage."""
+
+    readers: list[Any]
+
+    def read(self, offset: Any, k: int) -> list[Any]:
+        """Return a thread's parts of A and of B, from the stage at `offset`."""
+        return [reader.read(offset, k) for reader in self.readers]
+
+    def load_factors(self) -> list[Any]:
+        """Start the loads of what the finished sums are multiplied by, if anything."""
+        return []
+
+
 class StageReader(Fixed):
     """Reads a thread's part of one k-block: by ldmatrix if `matrices`, else `size` bytes a load."""
 

@@ -6,12 +6,12 @@ from cutlass import cute
 
 from ....kernels import memory, record
 from ....kernels.convert import NUMERIC, unpack
-from ....kernels.tiles import Fixed, Mode, Partition, SharedTile
+from ....kernels.tiles import Mode, Partition, SharedTile
 from ...families.multistage_plan import MultistageKernel, lanes, simt_run, span
-from .stage_reader import StageReader, warp_modes
+from .stage_reader import Multiplier, StageReader, warp_modes
 
 
-class ThreadFma(Fixed):
+class ThreadFma(Multiplier):
     def __init__(self, kernel: MultistageKernel, stages: list[SharedTile], thread: Any) -> None:
         self.operands = kernel.operands
         grid = lanes(kernel)
@@ -62,5 +62,5 @@ class ThreadFma(Fixed):
                 sums[i + j * rows] = cute.math.fma(left[i], right[j], sums[i + j * rows])
         return sums
 
-    def values(self, sums: list[Any]) -> list[Any]:
+    def values(self, sums: list[Any], factors: list[Any]) -> list[Any]:
         return [NUMERIC[self.operands.partial_type](value) for value in sums]

@@ -13,12 +13,14 @@ from cutlass import Float32, Float64, Int32, Int64
 from ....dtypes import F16, F32, F64
 from ....kernels import memory, record
 from ....kernels.convert import pack, ptx_name, unpack, wide
-from ....kernels.tiles import Fixed, Mode, Partition, SharedTile
+from ....kernels.tiles import Mode, Partition, SharedTile
 from ...families.multistage_plan import MultistageKernel, span, stage
-from .stage_reader import StageReader, warp_modes
+from .stage_reader import Multiplier, StageReader, warp_modes
 
 
-def _fragments(kernel: MultistageKernel, side: int, tile: SharedTile, thread: Any) -> StageReader:
+def fragment_reader(
+    kernel: MultistageKernel, side: int, tile: SharedTile, thread: Any
+) -> StageReader:
     """Of A or B. Registers come in the order that the instructions take them."""
     size, plan = tile.size, stage(kernel, side)
     per_register, transposed = max(1, 4 // size), plan.inner == 0
@@ -57,10 +59,10 @@ def _take(modes: list[Mode], most: int) -> tuple[list[Mode], list[Mode]]:
     return taken, rest
 
 
-class WarpMma(Fixed):
-    def __init__(self, kernel: MultistageKernel, stages: list[SharedTile], thread: Any) -> None:
+class WarpMma(Multiplier):
+    def __init__(self, kernel: MultistageKernel, readers: list[Any]) -> None:
         self.kernel, self.accum = kernel, kernel.operands.accum
-        self.readers = [_fragments(kernel, side, stages[side], thread) for side in (0, 1)]
+        self.readers = readers
         self.repeats = [kernel.tile[side] // span(kernel, side) for side in (0, 1)]
         self.runs = (1, 2)  # neighbouring sums that a thread holds, along M and along N
         self.partition = Partition(
@@ -89,7 +91,7 @@ class WarpMma(Fixed):
             *self.kernel.inst,
             *map(
                 ptx_name,
-                (self.accum, self.kernel.input(0).dtype, self.kernel.input(1).dtype, self.accum),
+                (self.accum, *map(self.kernel.mma_type, (0, 1)), self.accum),
             ),
             memory.operands("w", c_count),
             memory.operands("r", a_count),
@@ -116,7 +118,7 @@ class WarpMma(Fixed):
         pairs = zip(unpack(sums, F32, len(sums)), unpack(short, F32, len(sums)), strict=True)
         return pack([total + part for total, part in pairs], F32)
 
-    def values(self, sums: list[Any]) -> list[Any]:
+    def values(self, sums: list[Any], factors: list[Any]) -> list[Any]:
         """The sums as numbers, in the order of the partition's steps."""
         if self.accum == F64:
             return [bits.bitcast(Float64) for bits in sums]

@@ -28,6 +28,7 @@ class NamedBarrier:
     MMA_TURN = 4  # Pingpong's hand-over of the tensor cores.
     TEAM = 7  # The warpgroups that share a tile.
     START = 8  # The whole block, once the pipeline's barriers exist.
+    LAYERS = 9  # All consumers, where several teams share a k-tile.
 
 
 class Descriptors(NamedTuple):

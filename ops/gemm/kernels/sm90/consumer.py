@@ -5,6 +5,7 @@ from typing import Any
 import cutlass
 from cutlass import Int32, cute
 
+from ....arith import log2
 from ....kernels.tiles import Fixed
 from ....timeline import Phase
 from ...families import sm90_plan
@@ -22,14 +23,23 @@ from .vectors import Vectors
 
 
 class Consumer(Fixed):
-    """One warpgroup. Its team is the warpgroups that share a tile with it."""
+    """One warpgroup. Its team is the warpgroups that share a tile with it.
+
+    Where several teams share each k-tile, `layer` numbers them, and only the first has an epilogue.
+    """
+
+    mainloop_type: type[Mainloop] = Mainloop
 
     def __init__(self, block: Block, out: Output, tma: Descriptors, warp: Any) -> None:
         self.block, self.kernel, self.out, self.span = block, block.kernel, out, block.probe.span
-        self.group = group = warp >> 2 if self.kernel.consumers > 1 else 0
-        self.mainloop = Mainloop(
-            self.kernel, block.ring, sm90_plan.share_corner(self.kernel, group)
-        )
+        group, self.layer = warp >> 2 if self.kernel.consumers > 1 else 0, 0
+        if self.kernel.warps.k > 1:
+            team = self.kernel.team
+            group, self.layer = (
+                (group & (team - 1), group >> log2(team)) if team > 1 else (0, group)
+            )
+        self.group, corner = group, sm90_plan.share_corner(self.kernel, group)
+        self.mainloop = self.mainloop_type(self.kernel, block.ring, corner, self.layer)
         buffers, barrier = block.base + ring_offsets(self.kernel)[1], NamedBarrier.WARPGROUP + group
         self.store = TileStore(self.mainloop, out, tma.d, buffers, group, barrier)
         self.defers = sm90_plan.deferred_registers(self.kernel) > 0
@@ -57,8 +67,9 @@ class Consumer(Fixed):
         self.block.probe.finish()
 
     def _owns(self, index: Any) -> Any:
+        """Return whether it finishes the numbered unit."""
         if not self.kernel.pingpong:
-            return True
+            return self.layer == 0
         return Int32(cutlass.Uint32(index) % self.kernel.consumers) == self.group
 
     @cute.jit
@@ -73,14 +84,24 @@ class Consumer(Fixed):
                     cute.arch.barrier(barrier_id=turn, number_of_threads=2 * WARPGROUP)
         vectors = self._load_vectors(where)
         with self.span(Phase.MULTIPLYING):
-            at, held = multiply(self.mainloop, at, unit.k_count, Deferred(self.store, waiting))
+            at, pending = self.sum_unit(unit, where, at, waiting)
             if cutlass.const_expr(self.kernel.pingpong):  # noqa: SIM102
                 if index + 1 < count:
                     self._pass_turn(unit, at)
-            drain(self.mainloop, held)
+            self.drain(pending)
         with self.span(Phase.EPILOGUE):
-            at, waiting = self._finish(unit, where, vectors, index, count, at, waiting)
+            if cutlass.const_expr(self.kernel.warps.k == 1):  # noqa: SIM114
+                at, waiting = self._finish(unit, where, vectors, index, count, at, waiting)
+            elif self.layer == 0:
+                at, waiting = self._finish(unit, where, vectors, index, count, at, waiting)
         return at, waiting
+
+    def sum_unit(self, unit: Unit, where: Place, at: Position, waiting: Waiting) -> tuple[Any, Any]:
+        """Issue its k-tiles. Return the next position, and what `drain` needs to end them."""
+        return multiply(self.mainloop, at, unit.k_count, Deferred(self.store, waiting))
+
+    def drain(self, pending: Any) -> None:
+        drain(self.mainloop, pending)
 
     @cute.jit
     def _finish(

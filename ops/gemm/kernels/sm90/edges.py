@@ -23,7 +23,6 @@ from ...families.sm90_plan import (
     Sm90Kernel,
     atom_bytes,
     loaded_rows,
-    stage_bytes,
     strip_rows,
 )
 from ..tensors import INTEGERS, Place
@@ -84,7 +83,7 @@ class EdgeTile(Fixed):
         """Lines of one size are counted together, so that they take one multiplication."""
         kernel, lines = self.kernel, dict[int, Any]()
         for side in (0, 1):
-            size = kernel.input_bytes(side, kernel.tile.k)
+            size = kernel.stage_bytes(side) // kernel.tile[side]
             for share in range(kernel.cluster[1 - side]):
                 lines[size] = lines.get(size, 0) + self._lines(side, share)
         return reduce(add, (count * size for size, count in lines.items()))
@@ -113,7 +112,7 @@ class EdgeTile(Fixed):
         layout, line = _strip_layout(kernel, side), atom_bytes(kernel, side)
         element = getattr(cutlass, f"Uint{kernel.input(side).dtype.bits}")
         row += self._first(side, self.loader.shares[side])
-        start = ring.addresses[side] + stage * stage_bytes(kernel, side) + row * line
+        start = ring.addresses[side] + stage * kernel.stage_bytes(side) + row * line
         record.note_hardware(f"copy {'AB'[side]}, at its edge", "TMA")
         for atom, k in enumerate(range(0, kernel.tile.k, layout.shape[1])):
             corner = (self.place[side] * kernel.tile[side] + row, k_tile * kernel.tile.k + k)

@@ -20,6 +20,7 @@ Under a dependent launch, no thread reads or writes global memory before `gridde
 except for the weights that `Overlap` names.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import cutlass
@@ -40,16 +41,35 @@ from .block_scales import scale_tensors
 from .consumer import Consumer
 from .edges import make_strip_load
 from .load_c import make_c_loads
-from .pipeline import make_load, ring_offsets
+from .pipeline import Loader, make_load, ring_offsets
 from .probe import Probe
 from .producer import Producer, copy_scales
 from .repack import readable_inputs
 from .store import make_stores, staging_bytes
 
 
+@dataclass(frozen=True)
+class Roles:
+    """What loads a k-tile, and what multiplies it."""
+
+    loader: type[Loader] = Loader
+    consumer: type[Consumer] = Consumer
+
+
 @cute.jit
 def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
-    a, b = readable_inputs(kernel, args, stream)
+    launch_roles(kernel, args, readable_inputs(kernel, args, stream, (0, 1)), Roles(), stream)
+
+
+@cute.jit
+def launch_roles(
+    kernel: cutlass.Constexpr,
+    args: GemmArguments,
+    inputs: Any,
+    roles: cutlass.Constexpr,
+    stream: Any,
+) -> None:
+    a, b = inputs
     out = output(kernel, args)
     work = tile_scheduler.plan(kernel, args, INTEGERS)
     tma = Descriptors(
@@ -63,6 +83,7 @@ def launch(kernel: cutlass.Constexpr, args: GemmArguments, stream: Any) -> None:
         _gemm,
         (
             kernel,
+            roles,
             work,
             _routing(kernel, args),
             tma,
@@ -103,6 +124,7 @@ def _shared_bytes(kernel: Sm90Kernel) -> int:
 @cute.kernel
 def _gemm(
     kernel: cutlass.Constexpr,
+    roles: cutlass.Constexpr,
     work: Work,
     routing: Any,
     tma: Descriptors,
@@ -117,7 +139,7 @@ def _gemm(
 
     # Three warps set up at once: in a 6 us kernel, this is a tenth of the time.
     if warp == producer:
-        _prefetch((*tma.inputs, *tma.c))
+        _prefetch((*tma.inputs[kernel.is_packed(0) :], *tma.c))
     elif warp == 1:
         block.ring.initialise()
     elif warp == 2:
@@ -131,7 +153,8 @@ def _gemm(
         if cutlass.const_expr(sm90_plan.moves_registers(kernel)):
             cute.arch.setmaxregister_decrease(of_producer)
         if warp == producer:
-            Producer(block, tma, weights_policy).run(overlap)
+            loader = roles.loader(kernel, block.ring, tma.inputs, block.rank, weights_policy)
+            Producer(block, tma, loader).run(overlap)
         else:
             block.await_barriers()
             if cutlass.const_expr(block.ring.scales is not None):  # noqa: SIM102
@@ -141,7 +164,7 @@ def _gemm(
         block.await_barriers()
         if cutlass.const_expr(sm90_plan.moves_registers(kernel)):
             cute.arch.setmaxregister_increase(of_consumer)
-        Consumer(block, out, tma, warp).run()
+        roles.consumer(block, out, tma, warp).run()
 
 
 def _prefetch(descriptors: Any) -> None:

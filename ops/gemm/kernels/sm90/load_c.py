@@ -7,7 +7,7 @@ from cutlass.cute.nvgpu import cpasync
 
 from ....kernels import record
 from ....kernels.tiles import Fixed, plus
-from ...families.sm90_plan import CPipeline, Sm90Kernel, c_pipeline, share_corner, stage_bytes
+from ...families.sm90_plan import CPipeline, Sm90Kernel, c_pipeline, share_corner
 from ..tensors import Output, Place
 from .pipeline import Position, Ring
 from .subtiles import Subtile, SubtileLayout
@@ -31,7 +31,7 @@ class CStages(Fixed):
     def _address(self, stage: Any, round_: int, member: Any) -> Any:
         side = int(round_ >= self.plan.rounds[0])
         slot = (round_ - side * self.plan.rounds[0]) * self.kernel.team + member
-        start = self.ring.addresses[side] + stage * stage_bytes(self.kernel, side)
+        start = self.ring.addresses[side] + stage * self.kernel.stage_bytes(side)
         return start + slot * self.plan.subtiles.buffer_bytes
 
     def _copies(self, stage: Any, subtiles: list[Subtile], place: Place) -> list[Any]:

@@ -24,37 +24,45 @@ class _MmaTF32Op(warpgroup.MmaF16BF16Op):
         pass
 
 
-def _operation(kernel: Sm90Kernel) -> Any:
-    o, inputs = kernel.operands, map(kernel.input, (0, 1))
+def _operation(kernel: Sm90Kernel, source: Any) -> Any:
+    (a, b), inputs = map(kernel.mma_type, (0, 1)), map(kernel.input, (0, 1))
     majors = [OperandMajorMode.K if x.inner else OperandMajorMode.MN for x in inputs]
-    rest = (NUMERIC[o.accum], tuple(kernel.inst), warpgroup.OperandSource.SMEM, *majors)
-    if o.a.dtype in (*FP8, S8):
-        op = warpgroup.MmaI8Op if o.a.dtype == S8 else warpgroup.MmaF8Op
-        return op(NUMERIC[o.a.dtype], NUMERIC[o.b.dtype], *rest)
-    return (_MmaTF32Op if o.a.dtype == TF32 else warpgroup.MmaF16BF16Op)(NUMERIC[o.a.dtype], *rest)
+    rest = (NUMERIC[kernel.operands.accum], tuple(kernel.inst), source, *majors)
+    if a in (*FP8, S8):
+        return (warpgroup.MmaI8Op if a == S8 else warpgroup.MmaF8Op)(NUMERIC[a], NUMERIC[b], *rest)
+    return (_MmaTF32Op if a == TF32 else warpgroup.MmaF16BF16Op)(NUMERIC[a], *rest)
 
 
 class Mainloop(Fixed):
-    """The sums of the warpgroup whose share of a tile begins at `corner`: a set per instruction."""
+    """The sums of the warpgroup whose share of a tile begins at `corner`: a set per instruction.
 
-    def __init__(self, kernel: Sm90Kernel, ring: Ring, corner: Coord) -> None:
-        self.kernel, self.ring, self.op = kernel, ring, _operation(kernel)
+    `layer` numbers its share of each k-tile.
+    """
+
+    source = warpgroup.OperandSource.SMEM  # Of wgmma's first operand.
+
+    def __init__(self, kernel: Sm90Kernel, ring: Ring, corner: Coord, layer: Any) -> None:
+        self.kernel, self.ring, self.op = kernel, ring, _operation(kernel, self.source)
         self.corner = corner
         self.origin = Partition((WGMMA_M, 8), FRAGMENT, []).origin(
             cute.arch.thread_idx()[0] % WARPGROUP
         )
         if ring.scales:
             self.origin = (memory.kept(self.origin[0]), self.origin[1])
-        mma = cute.make_tiled_mma(self.op)
+        self.mma = mma = cute.make_tiled_mma(self.op)
         thread = mma.get_slice(0)  # descriptors are the same for all threads
         rows, columns = group_tile(kernel)
         counts = (ceil_div(rows, WGMMA_M), columns // kernel.inst.n)
 
         def parts(side: int, seen: int | None) -> list[Any]:
+            if kernel.is_packed(side):
+                return []
+            record.note_hardware(f"read s{'AB'[side]}", "wgmma")
             whole = ring.tensor(side, NUMERIC[kernel.input(side).dtype], seen)
-            first, shape = corner[side] // kernel.inst[side], (kernel.inst[side], kernel.tile.k)
+            first = corner[side] // kernel.inst[side]
+            shape = (kernel.inst[side], kernel.tile.k // kernel.warps.k)
             return [
-                cute.local_tile(whole, shape, (first + i, 0, None)) for i in range(counts[side])
+                cute.local_tile(whole, shape, (first + i, layer, None)) for i in range(counts[side])
             ]
 
         # (descriptor, 1, k-blocks, stages)
@@ -69,8 +77,6 @@ class Mainloop(Fixed):
         }
         self.short: Any = cute.make_rmem_tensor(shape, element) if kernel.promotes else None
         record.note_mma(mma)
-        for name in "AB":
-            record.note_hardware(f"read s{name}", "wgmma")
 
     def block(self, slab: int, column: int) -> list[Any]:
         """A thread's sums in the 64 x 8 block at `column`: two in a row, two 8 rows down."""
@@ -87,19 +93,27 @@ class Mainloop(Fixed):
         for sums in self.sums.values():
             sums.store(sums.load() * factor)
 
-    def _issue(self, sums: Any, key: Coord, stage: Any, k_block: int, accumulate: Any) -> None:
+    def multiply(self, sums: Any, a: Any, b: Any, accumulate: Any) -> None:
         atom = cute.make_mma_atom(self.op)
         atom.set(warpgroup.Field.ACCUMULATE, accumulate)
-        at = (None, None, k_block, stage)
-        cute.gemm(atom, sums, self.a[key[0]][at], self.b[key[1]][at], sums)
+        cute.gemm(atom, sums, a, b, sums)
 
-    def start(self, stage: Any, accumulate: Any) -> None:
-        """Issue one k-tile. A tile's first instructions overwrite the sums, so none are zeroed."""
+    def _issue(self, sums: Any, key: Coord, stage: Any, k_block: int, accumulate: Any) -> None:
+        at = (None, None, k_block, stage)
+        self.multiply(sums, self.a[key[0]][at], self.b[key[1]][at], accumulate)
+
+    def step(self, stage: Any, held: Any, follows: Any) -> None:
+        """Issue one k-tile. If it `follows` another, that one's stage, `held`, is released.
+
+        A tile's first instructions overwrite the sums, so none are zeroed.
+        """
         warpgroup.fence()
         for k_block in range(self.kernel.tile.k // self.kernel.inst.k):
             for key, sums in self.sums.items():
-                self._issue(sums, key, stage, k_block, k_block > 0 or accumulate)
+                self._issue(sums, key, stage, k_block, k_block > 0 or follows)
         warpgroup.commit_group()
+        warpgroup.wait_group(1)
+        self.ring.release(held, follows)
 
     def promote(self, stage: Any) -> None:
         """Multiply one k-tile into the short sums, and add them to the true ones."""
@@ -149,9 +163,7 @@ def multiply(
         if cutlass.const_expr(mainloop.kernel.promotes):
             mainloop.promote(at.stage)
         else:
-            mainloop.start(at.stage, k_tile > 0)
-            warpgroup.wait_group(1)
-            ring.release(held, k_tile > 0)
+            mainloop.step(at.stage, held, k_tile > 0)
         meanwhile.step(k_tile)
         held, at = at.stage, ring.next(at)
     return at, held

@@ -18,7 +18,7 @@ from ....kernels.tiles import Fixed, along
 from ....kernels.tma import barrier_pointer, hardware_swizzle, shared_pointer, wait
 from ....timeline import SHORTEST_WAIT, Phase
 from ...epilogue import GATE_RUN
-from ...families.sm90_plan import Sm90Kernel, atom_bytes, barrier_offset, stage_bytes
+from ...families.sm90_plan import Sm90Kernel, atom_bytes, barrier_offset
 from ...instructions import WGMMA_M
 from ..tensors import INTEGERS, Place
 from .block_scales import LANES, ScaleStages, ScaleTensors
@@ -46,17 +46,20 @@ def stage_swizzle(kernel: Sm90Kernel, side: int) -> Any:
     return hardware_swizzle(atom_bytes(kernel, side))
 
 
+def _stages_bytes(kernel: Sm90Kernel, side: int) -> int:
+    if kernel.is_packed(side):
+        return kernel.stages * kernel.stage_bytes(side)
+    return kernel.input_bytes(side, cute.cosize(stage_layout(kernel, side)))
+
+
 def ring_offsets(kernel: Sm90Kernel) -> tuple[int, int]:
     """Where B's stages begin, and where the ring ends, in bytes."""
-    a, b = (
-        round_up(kernel.input_bytes(side, cute.cosize(stage_layout(kernel, side))), SWIZZLE_ALIGN)
-        for side in (0, 1)
-    )
+    a, b = (round_up(_stages_bytes(kernel, side), SWIZZLE_ALIGN) for side in (0, 1))
     overhang = max(0, WGMMA_M - kernel.tile.m) * atom_bytes(kernel, 0)
     return a, a + max(b, round_up(overhang, SWIZZLE_ALIGN))
 
 
-def _with_alternating_halves(weights: Any) -> Any:
+def _with_alternating_halves(weights: Any, is_interleaved: bool) -> Any:
     """Return a view in which runs of rows come from the gate's half and the other in turn.
 
     A thread's sums repeat every 8 rows and columns, so it then holds both factors of each output.
@@ -64,6 +67,8 @@ def _with_alternating_halves(weights: Any) -> Any:
     (rows, *rest), (pitch, *steps) = weights.shape, weights.stride
     shape = (GATE_RUN, 2, rows // (2 * GATE_RUN))
     stride = (pitch, pitch * Int64(rows // 2), pitch * GATE_RUN)
+    if is_interleaved:
+        stride = (2 * pitch, pitch, 2 * pitch * GATE_RUN)
     stride = tuple(cute.assume(x, divby=128 // weights.element_type.width) for x in stride)
     return cute.make_tensor(
         weights.iterator, cute.make_layout((shape, *rest), stride=(stride, *steps))
@@ -78,8 +83,12 @@ def load_op(kernel: Sm90Kernel, side: int) -> Any:
 
 def make_load(kernel: Sm90Kernel, side: int, matrix: Any) -> Any:
     """The TMA descriptor of A or B. Blocks that need the same tile each load a share for all."""
+    if kernel.is_packed(side):  # It needs none.
+        return matrix
     if kernel.is_gated and side == kernel.weights_side:
-        matrix = _with_alternating_halves(matrix)
+        matrix = _with_alternating_halves(
+            matrix, kernel.operands.epilogue.activation.is_interleaved
+        )
     sharers = kernel.cluster[1 - side]
     swizzle, stages = stage_swizzle(kernel, side), stage_layout(kernel, side)
     record.note_shared(f"s{'AB'[side]}", stages, swizzle, kernel.input(side).dtype.size)
@@ -114,7 +123,7 @@ class Ring(Fixed):
 
     def initialise(self) -> None:
         """By one warp."""
-        readers = 4 * self.kernel.team * self.peers
+        readers = 4 * self.kernel.team * self.kernel.warps.k * self.peers
         with cute.arch.elect_one():
             for stage in range(self.kernel.stages):
                 cute.arch.mbarrier_init(self.full + stage, 1 + LANES if self.scales else 1)
@@ -160,7 +169,7 @@ class Loader(Fixed):
         self, kernel: Sm90Kernel, ring: Ring, loads: tuple[Any, Any], rank: Any, weights_policy: Any
     ) -> None:
         self.kernel, self.ring, self.loads = kernel, ring, loads
-        self.bytes = stage_bytes(kernel, 0) + stage_bytes(kernel, 1)
+        self.bytes = kernel.stage_bytes(0) + kernel.stage_bytes(1)
         rows, columns, _ = kernel.cluster
         row, column = rank % rows, rank // rows
         same_row = sum(1 << (rows * i) for i in range(columns))

@@ -36,10 +36,10 @@ def copy_scales(block: Any) -> None:
 
 
 class Producer(Fixed):
-    def __init__(self, block: Block, tma: Descriptors, weights_policy: Any) -> None:
+    def __init__(self, block: Block, tma: Descriptors, loader: Loader) -> None:
         self.block, self.ring, self.strips = block, block.ring, tma.strips
         self.has_strips = any(strip is not None for strip in tma.strips)
-        self.loader = Loader(block.kernel, block.ring, tma.inputs, block.rank, weights_policy)
+        self.loader = loader
 
     @cute.jit
     def run(self, overlap: Overlap) -> None:

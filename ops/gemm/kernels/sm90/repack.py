@@ -39,10 +39,12 @@ class _Job(NamedTuple):
     blocks: Any
 
 
-def readable_inputs(kernel: Sm90Kernel, args: GemmArguments, stream: Any) -> list[Any]:
-    """A and B as TMA can read them, after launching the copy that this takes, if any."""
+def readable_inputs(
+    kernel: Sm90Kernel, args: GemmArguments, stream: Any, sides: tuple[int, ...]
+) -> list[Any]:
+    """A or B as TMA can read them, after launching the copy that this takes, if any."""
     inputs, jobs = [], []
-    for side, name in enumerate("ab"):
+    for side, name in ((side, "ab"[side]) for side in sides):
         matrix = tensor(kernel, args, name)
         if kernel.repacks(side):
             size, inner = kernel.input(side).dtype.size, kernel.input(side).inner

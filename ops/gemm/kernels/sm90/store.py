@@ -75,7 +75,7 @@ def staging_bytes(kernel: Sm90Kernel) -> int:
     plan, buffers = staging(kernel)
     layout, _ = SubtileLayout("D", plan).layout(plan.width)
     each = round_up(cute.cosize(layout) * plan.operand.dtype.size, SWIZZLE_ALIGN)
-    return kernel.consumers * buffers * each
+    return kernel.storers * buffers * each
 
 
 class TileStore(Fixed):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from emulation import emulate_gemm
-from support import accepted, case, draw_multistage, draw_wgmma
+from support import accepted, case, draw_multistage, draw_narrow, draw_wgmma
 from tileprof.ops.catalog import OPERATIONS
 from tileprof.ops.gemm.check.data import Inputs, IntegerPattern
 from tileprof.ops.verify import buffers
@@ -24,7 +24,10 @@ def reasons(line, spoil=lambda arguments: arguments):
     return exact, workload.check(made, 1).reason
 
 
-@pytest.mark.parametrize("line", accepted(draw_wgmma, 8, 3) + accepted(draw_multistage, 12, 3))
+@pytest.mark.parametrize(
+    "line",
+    accepted(draw_wgmma, 8, 3) + accepted(draw_multistage, 12, 3) + accepted(draw_narrow, 12, 3),
+)
 def test_a_right_product_passes_also_in_small_blocks(line, monkeypatch):
     monkeypatch.setattr(buffers, "BLOCK_ELEMENTS", 2**17)
     assert reasons(line) == ("", "")

@@ -1,0 +1,1 @@
+"""The family for narrow weights, which it decodes in registers."""

@@ -1,0 +1,186 @@
+"""The cost model's terms for the kernels that decode narrow weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....arith import blend
+from ....hardware.targets import Target
+from ...cost.gpc_traffic import WGMMA_BYTE_PRODUCTS
+from ...cost.score import FLOOR, Step, Terms
+from ...cost.tiling import SplitMode, Tiling
+from ...cost.traits import Traits, common_traits
+from ...instructions import WGMMA_M
+from ...kernel import SplitK
+from ...weights.layout import SLAB, STEP, WeightFormat
+from .. import sm90_plan
+from ..multistage_cost import MultistageTraits
+from .plan import MmaSyncKernel, WgmmaKernel
+
+
+class NarrowConstants(NamedTuple):
+    """They count cycles unless noted."""
+
+    # A launch.
+    start: float = 4000
+    cluster: float = 400
+    consumer: float = 100
+    fill: float = 1  # Steps before the pipeline is full.
+    groups: float = 2000
+    overlapped: float = 900
+    repack: float = 3600
+    # A step, which is the slowest of several limits.
+    instruction: float = 14  # The least that a wgmma takes.
+    lone_mma: float = 0.15  # A share more, with no other warpgroup to fill the gaps.
+    decode: float = 1.3  # For each instruction that decodes.
+    issue: float = 3  # For each wgmma.
+    batch: float = 8
+    step: float = 20  # For each warpgroup.
+    chain_decode: float = 2.2  # The same three, as one warp meets them, one after another.
+    chain_batch: float = 40
+    chain_step: float = 80
+    received_byte: float = 0.018
+    outside_line: float = 3  # A line of tokens past the last, which TMA fills with zeros.
+    load: float = 25  # For each that the producer issues.
+    latency: float = 1000
+    step_blend: float = 4  # A power.
+    # A tile's epilogue.
+    tile: float = 600
+    stored_byte: float = 0.02
+    deferred_byte: float = 0.004
+    direct_byte: float = 0.07
+    activation: float = 0.5
+    exchange: float = 100  # For each further team along k,
+    exchange_byte: float = 0.02  # and for its sums.
+    # The whole GPU.
+    l2_byte: float = 0.02  # For each SM.
+    parted: float = 0.1  # The share of a group's weights that each further reader fetches again.
+    blend: float = 4  # A power.
+    # Adding up parts.
+    split: float = 2000
+    split_byte: float = 0.06
+    slice: float = 25
+    second_kernel: float = 700
+    cluster_split: float = 400
+    cluster_split_byte: float = 0.04
+    cluster_wave: float = 2700
+    stream: float = 3000
+    stream_byte: float = 0.09
+    # Energies, as in `CardConstants`.
+    mma_energy: float = 1.0
+    decode_energy: float = 0.2
+    received_energy: float = 0.004
+    l2_energy: float = 0.003
+
+
+def decoding_instructions(form: WeightFormat) -> float:
+    """Return those of a thread for one step: its four registers, and their share of the scales."""
+    terms = [register.terms for register in form.registers]
+    turns = {turn for each in terms for turn in each} - {0}
+    masking = (len(turns) + sum(map(len, terms))) * 4 / len(terms)
+    return (
+        masking + 4 * (1 + form.has_zero_points) + (2 * STEP / form.granule if form.granule else 0)
+    )
+
+
+@dataclass
+class NarrowTraits(Traits):
+    team: Any
+    consumers: Any
+    fragments: Any  # The 64 x 16 blocks of weights in a step.
+    decoding: Any  # The instructions for one.
+    batches: Any  # Of one warpgroup, in a step.
+    loads: Any
+    defers: Any
+    stores_directly: Any
+    repacks: Any
+
+    constants = NarrowConstants
+
+    def terms(self, tiling: Tiling, constants: NarrowConstants) -> Terms:
+        g, c, step = tiling, constants, self._step(tiling, constants)
+        cycles, sums = step.cycles(), self.rows * self.columns
+        by_byte = np.where(self.stores_directly, c.direct_byte, c.stored_byte)
+        shared = c.tile + sums * self.activation * c.activation
+        shared += (self.consumers / self.team - 1) * (c.exchange + 4 * sums * c.exchange_byte)
+        last = shared + sums * (self.d_bytes + self.c_bytes) * by_byte
+        between = np.where(self.defers, shared + sums * self.d_bytes * c.deferred_byte, last)
+        starting = c.start + c.consumer * self.consumers + c.groups * g.is_grouped
+        starting += c.cluster * ((g.cluster > 1) | g.in_cluster) - c.overlapped * g.overlaps
+        weights = g.line_bytes(g.m, 0) * g.batch
+        energy = c.mma_energy * self.mma + c.decode_energy * self.fragments * self.decoding
+        return Terms(
+            step,
+            between={"epilogue": (g.waves - 1) * (between + g.in_cluster * c.cluster_wave)},
+            l2=g.l2_bytes * c.l2_byte,
+            extra_bytes=g.reread_bytes
+            + g.is_grouped * weights * c.parted * np.minimum(g.across - 1, 2),
+            power=c.blend,
+            serial={
+                FLOOR: starting + c.fill * cycles,
+                "epilogue": last,
+                "split": g.cut * self._adding_up(g, c),
+                "repacking": self.repacks * c.repack,
+            },
+            energy=g.mean_steps * (energy + c.received_energy * g.step_bytes)
+            + c.l2_energy * g.l2_bytes,
+        )
+
+    def _step(self, g: Tiling, c: NarrowConstants) -> Step:
+        decoding = self.fragments * self.decoding
+        mma = blend(c.step_blend, self.mma, self.fragments * c.instruction)
+        others = self.fragments * c.issue + self.consumers * (self.batches * c.batch + c.step)
+        chain = decoding / self.consumers * c.chain_decode + self.batches * c.chain_batch
+        outside = (self.columns - g.columns) * self.depth * self.b_bytes / 128
+        limits = {
+            "mma": {
+                FLOOR: self.mma,
+                "padding": mma - self.mma,
+                "warps": mma * c.lone_mma * (self.consumers == 1),
+            },
+            "issue": {"decoding": decoding * c.decode + others},
+            "chain": {"warps": chain + c.chain_step},
+            "received": {"l2": g.step_bytes * c.received_byte, "padding": outside * c.outside_line},
+            "loads": {"l2": self.loads * c.load},
+            "latency": {"stages": (c.latency + self.mma) / (self.stages - 1)},
+        }
+        return Step(limits, c.step_blend, {})
+
+    def _adding_up(self, g: Tiling, c: NarrowConstants) -> Any:
+        partial = g.rows * g.columns * self.sum_bytes
+        sliced = c.split + c.split_byte * partial + c.slice * g.slices
+        sliced += (g.mode == SplitMode.PARALLEL) * c.second_kernel
+        in_cluster = g.waves * (c.cluster_split + c.cluster_split_byte * partial)
+        stream = c.stream + c.stream_byte * partial
+        return np.where(g.stream, stream, np.where(g.in_cluster, in_cluster, sliced))
+
+    def needless(self, tiling: Tiling) -> Any:
+        """They are stream-K with nothing to cut, and a cluster whose second block has no tile."""
+        return (tiling.stream & ~tiling.cut) | ((tiling.m <= self.rows) & (self.cluster_rows > 1))
+
+
+def traits_of(kernel: WgmmaKernel | MmaSyncKernel, target: Target) -> Traits:
+    if isinstance(kernel, MmaSyncKernel):
+        return MultistageTraits.of(kernel, target, 2 * decoding_instructions(kernel.form))
+    kernel = replace(kernel, split=SplitK.NONE)  # The tiling says how k is split.
+    rows, columns, depth = kernel.tile
+    products = rows * columns * depth
+    return NarrowTraits(
+        **common_traits(kernel),
+        products=products,
+        mma=products * 2 / WGMMA_BYTE_PRODUCTS,
+        resident=1,
+        adds_in_cluster=True,
+        team=kernel.team,
+        consumers=kernel.consumers,
+        fragments=rows // WGMMA_M * depth // STEP,
+        decoding=decoding_instructions(kernel.form),
+        batches=kernel.share_k // STEP // kernel.batch_steps,
+        loads=rows // SLAB * (2 if kernel.form.granule else 1) + depth // 64,
+        defers=sm90_plan.deferred_registers(kernel) > 0,
+        stores_directly=not sm90_plan.stages_d(kernel),
+        repacks=kernel.repacks(1),
+    )

@@ -1,0 +1,1 @@
+"""Kernels that decode narrow weights in registers: with wgmma, and with mma.sync."""

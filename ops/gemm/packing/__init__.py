@@ -1,0 +1,1 @@
+"""Narrow weights as tensors: their values, and their packing."""
