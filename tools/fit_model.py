@@ -2,16 +2,17 @@
 
     python tools/fit_model.py
 
-It fits the `Score` that users get: first the formulas' constants, and then the correction. An
-eighth of the problems is never fitted to. On those it reports the regret, which is how much slower
-the cost model's choice is than the best kernel that was measured.
+It fits the `Score` that users get: first the formulas' constants, and then the correction. Narrow
+weights follow all others, so that their times move no other choice. An eighth of the problems is
+never fitted to. On those it reports the regret, which is how much slower the cost model's choice is
+than the best kernel that was measured.
 """
 
 import json
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,12 @@ from scipy.optimize import least_squares
 
 from tileprof.ops.gemm.config import GemmConfig
 from tileprof.ops.gemm.cost import constants, correction
-from tileprof.ops.gemm.cost.constants import CardConstants, Fitted
+from tileprof.ops.gemm.cost.constants import CardConstants, Fitted, Networks
 from tileprof.ops.gemm.cost.score import Score
 from tileprof.ops.gemm.cost.tiling import Sizes, Split, Tiling
 from tileprof.ops.gemm.cost.traits import tabulated
 from tileprof.ops.gemm.families.catalog import FAMILIES, kernel_of
+from tileprof.ops.gemm.families.narrow.family import NARROW
 from tileprof.ops.gemm.operation import GEMM
 from tileprof.ops.gemm.problem import PROBLEM_FLAGS, GemmProblem, make_problem
 from tileprof.ops.hardware.targets import TARGETS, known_cards
@@ -39,6 +41,7 @@ LEVEL = 0.3  # The weight of a problem's mean error, which changes no ranking.
 PRIOR, STRONG_PRIOR = 0.3, {"MultistageConstants": 2, "BlockConstants": 2}
 FORMULA_SHARE = 3  # The formulas need only one in so many of the plain wgmma bursts.
 NETWORKS, WIDTH, STEPS, BATCH = 4, 32, 24_000, 96
+STEPS_FOR_A_RACE = 12
 
 
 def read_times() -> pd.DataFrame:
@@ -128,14 +131,17 @@ class Sample:
         return rows.sort_values(["is_needless", "predicted"]).drop_duplicates(races)
 
 
-def fit_formulas(sample: Sample) -> Fitted:
+def fit_formulas(sample: Sample, kept: Fitted) -> Fitted:
+    """Fit the constants that are not among the `kept` ones."""
     kinds = [CardConstants, *(tiling.t.constants for _, tiling in sample.families)]
+    kinds = [kind for kind in kinds if kind.__name__ not in kept.constants]
     origin = np.log(np.concatenate([kind() for kind in kinds]))
     pull = [STRONG_PRIOR.get(kind.__name__, PRIOR) for kind in kinds for _ in kind._fields]
 
     def numbers(logs: Any, rounded: Callable[[float], float] = float) -> Fitted:
         values = map(rounded, np.exp(logs))
-        return Fitted({kind.__name__: {x: next(values) for x in kind._fields} for kind in kinds})
+        found = {kind.__name__: {x: next(values) for x in kind._fields} for kind in kinds}
+        return kept._replace(constants={**kept.constants, **found})
 
     def residuals(logs: Any) -> Any:
         return np.concatenate([sample.errors(numbers(logs)), pull * (logs - origin)])
@@ -148,7 +154,12 @@ def fit_correction(sample: Sample, formulas: Fitted) -> Fitted:
     import torch
 
     torch.manual_seed(0)
-    ((places, named),) = [(x, y) for x, score in sample.scores(formulas) if (y := score.features())]
+    families = zip(sample.families, sample.scores(formulas), strict=True)
+    ((kind, places, named),) = [
+        (tiling.t.constants.__name__, places, named)
+        for (_, tiling), (places, score) in families
+        if (named := score.features())
+    ]
     # A race is a row of this table of places, which is padded with the place of no kernel.
     races = sample.rows.iloc[places].groupby("race").indices.values()
     table = torch.nn.utils.rnn.pad_sequence([*map(torch.tensor, races)], True, -1)
@@ -167,8 +178,9 @@ def fit_correction(sample: Sample, formulas: Fitted) -> Fitted:
     optimiser = torch.optim.AdamW(
         [x.requires_grad_() for y in layers for x in y], weight_decay=0.05
     )
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=STEPS)
-    for drawn in torch.randint(len(table), (STEPS, BATCH)):
+    steps = min(STEPS, STEPS_FOR_A_RACE * len(table))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=steps)
+    for drawn in torch.randint(len(table), (steps, BATCH)):
         at = table[drawn]
         weight, errors = weights[at] * (at >= 0), torch.zeros(NETWORKS, *at.shape)
         kept = at[at >= 0]
@@ -179,8 +191,8 @@ def fit_correction(sample: Sample, formulas: Fitted) -> Fitted:
         (losses * weight * counts[:, drawn]).mean().backward()
         optimiser.step()
         schedule.step()
-    rounded = [tuple(x.detach().double().numpy().round(3) for x in layer) for layer in layers]
-    return formulas._replace(features=[*named], layers=rounded)
+    rounded = [[x.detach().double().numpy().round(3) for x in layer] for layer in layers]
+    return formulas._replace(networks={**formulas.networks, kind: Networks([*named], rounded)})
 
 
 def report(sample: Sample, numbers: Fitted) -> str:
@@ -190,8 +202,8 @@ def report(sample: Sample, numbers: Fitted) -> str:
 
 
 def write(numbers: Fitted) -> None:
-    data = numbers._asdict() | {"layers": [[x.tolist() for x in y] for y in numbers.layers]}
-    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in data.items())
+    dumped = partial(json.dumps, default=lambda x: x.astype(float).round(3).tolist())
+    lines = (f" {dumped(name)}: {dumped(value)}" for name, value in numbers._asdict().items())
     constants.FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="ascii")
 
 
@@ -199,16 +211,26 @@ def for_formulas(rows: pd.DataFrame) -> pd.DataFrame:
     is_plain = (rows.state == "burst") & ~rows.problem.str.contains(
         "groups|batch|scales|_transform"
     )
-    return rows[~is_plain | (rows.consumers == "0") | (rows.race % FORMULA_SHARE == 0)]
+    return rows[
+        ~is_plain
+        | ~rows.schedule.isin(["cooperative", "pingpong"])
+        | (rows.race % FORMULA_SHARE == 0)
+    ]
 
 
-def main() -> None:
-    rows = read_times()
+def fit(rows: pd.DataFrame, kept: Fitted) -> Fitted:
     seen, held_out = rows[~rows.is_held_out], Sample(rows[rows.is_held_out])
-    numbers = fit_formulas(Sample(for_formulas(seen)))
+    numbers = fit_formulas(Sample(for_formulas(seen)), kept)
     print(f"The regret of the formulas alone:\n{report(held_out, numbers)}", flush=True)
     numbers = fit_correction(Sample(seen), numbers)
     print(f"With the correction:\n{report(held_out, numbers)}")
+    return numbers
+
+
+def main() -> None:
+    rows, numbers = read_times(), Fitted({})
+    for _, some in rows.groupby(rows.schedule == NARROW.name):
+        numbers = fit(some, numbers)
     write(numbers)
 
 

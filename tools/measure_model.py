@@ -57,6 +57,14 @@ KINDS = {
     "m=1:256:1,16 n=256:8192:1,64 k=256:8192:1,64 schedule=multistage A=bf16,f32": 2,
     "m=8:64:8 n=8:64:1,8,8 k=8:64:8 batch_count=300:100000:1 A=f16,f16,f32": 2,
 }
+_WEIGHTS = "B=s4,s4,mxfp4"
+NARROW_KINDS = {  # With --narrow.
+    f"m=1:64:1,1,8 {_LAYER} {_WEIGHTS}": 8,
+    f"m=48:2048:1,1,32,128 {_LAYER} {_WEIGHTS}": 8,
+    f"m=1:1024:1,8 {_LAYER} {_WEIGHTS} d_transform=swiglu": 1,
+    f"m=1:64:1 {_LAYER} B=s8,nvfp4": 1,
+    f"m=32:16384:1,64 {_EXPERTS} B=mxfp4": 4,
+}
 CARDS = {card.name: card for card in known_cards(TARGETS["sm_90a"])}
 MOST_MICROSECONDS, MOST_BYTES = 1500, 2**31
 POWER_LIMITED_FLOPS = 4e9
@@ -107,7 +115,8 @@ def draw_race(rng: random.Random, kind: str, card: Card) -> Race:
 
 def sample(options: argparse.Namespace) -> list[Race]:
     """Compiling costs far more than timing, so only the most wanted kernels are kept."""
-    rng, shares = random.Random(options.seed), dict.fromkeys(options.kind, 1) or KINDS
+    rng, shares = random.Random(options.seed), dict.fromkeys(options.kind, 1)
+    shares = shares or (NARROW_KINDS if options.narrow else KINDS)
     kinds = rng.choices([*shares], [*shares.values()], k=options.problems)
     races = [draw_race(rng, kind, CARDS[options.card]) for kind in kinds]
     wanted: Counter[object] = Counter()
@@ -239,6 +248,7 @@ def parser() -> argparse.ArgumentParser:
     made.add_argument("--settled", type=int, default=200, help="Problems that are timed at length.")
     made.add_argument("--card", default="H200", choices=CARDS, help="Whose favourites.")
     made.add_argument("--kind", action="append", default=[], help="Flags, as in KINDS.")
+    made.add_argument("--narrow", action="store_true", help="Draw problems with narrow weights.")
     return made
 
 

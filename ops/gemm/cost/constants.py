@@ -27,10 +27,16 @@ class CardConstants(NamedTuple):
     waiting: float = 0.5  # What a kernel at memory's limit is spared of that.
 
 
+class Networks(NamedTuple):
+    """Those of one family's correction."""
+
+    features: Sequence[str]  # What they read, in order.
+    layers: Sequence[Sequence[Any]]  # Their weights and biases.
+
+
 class Fitted(NamedTuple):
     constants: Mapping[str, Mapping[str, float]]  # By the names of their classes.
-    features: Sequence[str] = ()  # What the correction's networks read, in order.
-    layers: Sequence[tuple[Any, Any]] = ()  # Their weights and biases.
+    networks: Mapping[str, Networks] = {}  # By the same names.
 
     def of(self, kind: type[Constants]) -> Constants:
         values: Any = kind(**self.constants.get(kind.__name__, {}))
@@ -40,7 +46,8 @@ class Fitted(NamedTuple):
 @cache
 def fitted() -> Fitted:
     data = json.loads(FILE.read_text(encoding="ascii"))
-    layers = [
-        (np.array(weights, "f4"), np.array(biases, "f4")) for weights, biases in data["layers"]
-    ]
-    return Fitted(data["constants"], data["features"], layers)
+    networks = {
+        name: Networks(features, [[np.array(x, "f4") for x in layer] for layer in layers])
+        for name, (features, layers) in data["networks"].items()
+    }
+    return Fitted(data["constants"], networks)

@@ -12,13 +12,13 @@ import numpy as np
 LIMIT = 0.25  # Of the correction to a time's logarithm.
 
 
-def outputs(features: Any, layers: Sequence[tuple[Any, Any]], tanh: Any = np.tanh) -> Any:
+def outputs(features: Any, layers: Sequence[Sequence[Any]], tanh: Any = np.tanh) -> Any:
     """Return each network's correction, as (networks, kernels). Fitting passes torch's `tanh`."""
     for weights, biases in layers:
         features = tanh(features @ weights + biases)
     return LIMIT * features[..., 0]
 
 
-def correction(features: Any, layers: Sequence[tuple[Any, Any]]) -> Any:
+def correction(features: Any, layers: Sequence[Sequence[Any]]) -> Any:
     each = outputs(features, layers)
     return each.mean(0) + each.std(0)

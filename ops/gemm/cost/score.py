@@ -73,7 +73,8 @@ class Score:
         numbers: Fitted | None = None,
         is_burst: Any = False,
     ) -> None:
-        self._numbers = numbers = numbers or fitted()
+        numbers = numbers or fitted()
+        self._networks = numbers.networks.get(tiling.t.constants.__name__)
         self._terms = terms = terms or terms_of(tiling, numbers)
         c, self._step = numbers.of(CardConstants), terms.step.cycles(topics)
         self.own = tiling.steps * self._step + total(terms.between, topics)
@@ -93,10 +94,9 @@ class Score:
         self.uncorrected = self._cycles * self.throttling / CYCLES_PER_MICROSECOND
 
     def microseconds(self, among: Any = slice(None)) -> Any:
-        names, layers = self._numbers.features, self._numbers.layers
-        if not (self._terms.features and layers):
+        if not self._networks:
             return self.uncorrected[among]
-        features = self.features(among)
+        (names, layers), features = self._networks, self.features(among)
         columns = np.stack([features[name] for name in names], axis=1)
         return self.uncorrected[among] * np.exp(correction(columns, layers))
 

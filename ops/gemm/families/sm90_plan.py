@@ -148,7 +148,7 @@ def moves_registers(kernel: Sm90Kernel) -> bool:
 
 
 def _beside_sums(kernel: Sm90Kernel) -> int:
-    return max(2 * SPARE_REGISTERS, kernel.feed_registers + 16)
+    return max(2 * SPARE_REGISTERS, kernel.feed_registers + 12)
 
 
 def threads(kernel: Sm90Kernel) -> int:

@@ -58,7 +58,7 @@ def of_the_tile(c: GemmConfig, kernel: Sm90Kernel, target: Target) -> Iterator[O
     yield from _shape(c, kernel)
     yield from _fusions(c, kernel)
     yield from shared_memory(c, sm90_plan.shared_bytes(kernel), target)
-    limit = sm90_plan.sum_limit(c.consumers, o) - max(0, kernel.feed_registers - 16)
+    limit = sm90_plan.sum_limit(c.consumers, o) - max(0, kernel.feed_registers - 8)
     note = _PROMOTED if kernel.promotes else ""
     yield from registers(c, sm90_plan.sum_registers(kernel), limit, note)
     widest = sm90_plan.widest_instruction(c.consumers)

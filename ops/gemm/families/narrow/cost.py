@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,16 +26,21 @@ class NarrowConstants(NamedTuple):
     """They count cycles unless noted."""
 
     # A launch.
-    start: float = 4000
+    start: float = 3000
     cluster: float = 400
     consumer: float = 100
-    fill: float = 1  # Steps before the pipeline is full.
+    fill: float = 0.5  # Steps before the pipeline is full.
+    ring_byte: float = 0.002  # The more loads are in flight, the later the first one lands.
     groups: float = 2000
-    overlapped: float = 900
+    group_tile: float = 300  # Finding a tile's group.
+    overlapped: float = 900  # What a dependent launch saves,
+    overlapped_beside: float = 500  # and more if the next launch's blocks fit beside this one's.
     repack: float = 3600
     # A step, which is the slowest of several limits.
-    instruction: float = 14  # The least that a wgmma takes.
+    instruction: float = 18  # The least that a wgmma takes.
     lone_mma: float = 0.15  # A share more, with no other warpgroup to fill the gaps.
+    stall: float = 0.4  # Of the tensor cores, for each instruction that decodes,
+    stall_columns: float = 64  # and less past so many tokens.
     decode: float = 1.3  # For each instruction that decodes.
     issue: float = 3  # For each wgmma.
     batch: float = 8
@@ -42,13 +48,14 @@ class NarrowConstants(NamedTuple):
     chain_decode: float = 2.2  # The same three, as one warp meets them, one after another.
     chain_batch: float = 40
     chain_step: float = 80
-    received_byte: float = 0.018
+    received_byte: float = 0.012
     outside_line: float = 3  # A line of tokens past the last, which TMA fills with zeros.
     load: float = 25  # For each that the producer issues.
-    latency: float = 1000
+    latency: float = 1200
+    held: float = 1.3  # The steps for which a stage is held.
     step_blend: float = 4  # A power.
     # A tile's epilogue.
-    tile: float = 600
+    tile: float = 1200
     stored_byte: float = 0.02
     deferred_byte: float = 0.004
     direct_byte: float = 0.07
@@ -56,7 +63,7 @@ class NarrowConstants(NamedTuple):
     exchange: float = 100  # For each further team along k,
     exchange_byte: float = 0.02  # and for its sums.
     # The whole GPU.
-    l2_byte: float = 0.02  # For each SM.
+    l2_byte: float = 0.012  # For each SM.
     parted: float = 0.1  # The share of a group's weights that each further reader fetches again.
     blend: float = 4  # A power.
     # Adding up parts.
@@ -97,6 +104,7 @@ class NarrowTraits(Traits):
     defers: Any
     stores_directly: Any
     repacks: Any
+    leaves_room: Any  # For a second block on its SM.
 
     constants = NarrowConstants
 
@@ -109,7 +117,11 @@ class NarrowTraits(Traits):
         last = shared + sums * (self.d_bytes + self.c_bytes) * by_byte
         between = np.where(self.defers, shared + sums * self.d_bytes * c.deferred_byte, last)
         starting = c.start + c.consumer * self.consumers + c.groups * g.is_grouped
-        starting += c.cluster * ((g.cluster > 1) | g.in_cluster) - c.overlapped * g.overlaps
+        starting += c.cluster * ((g.cluster > 1) | g.in_cluster)
+        ring = self.stages * g.step_bytes
+        starting += c.ring_byte * np.minimum(ring, g.steps * g.step_bytes)
+        starting -= g.overlaps * (c.overlapped + c.overlapped_beside * self.leaves_room)
+        between += c.group_tile * g.is_grouped
         weights = g.line_bytes(g.m, 0) * g.batch
         energy = c.mma_energy * self.mma + c.decode_energy * self.fragments * self.decoding
         return Terms(
@@ -127,11 +139,45 @@ class NarrowTraits(Traits):
             },
             energy=g.mean_steps * (energy + c.received_energy * g.step_bytes)
             + c.l2_energy * g.l2_bytes,
+            features=partial(self._features, g),
         )
+
+    def _features(self, g: Tiling) -> dict[str, Any]:
+        logged = {
+            "waves": g.waves,
+            "steps": g.steps / g.waves / 16,
+            "slices": g.slices,
+            "stages": self.stages / 6,
+            "ring": self.stages * g.step_bytes / 2**17,
+            "rows": self.rows / 128,
+            "columns": self.columns / 48,
+            "share": self.depth * self.team / self.consumers / 128,
+            "readers": np.minimum(g.across, 8),
+            "decoding": self.decoding / 12,
+            "bytes": self.a_bytes * 2,
+        }
+        return {name: np.log(x) / 2 for name, x in logged.items()} | {
+            "last wave": g.load - g.waves + 1,
+            "busy": g.load / g.waves,
+            "columns inside": g.columns / self.columns,
+            "useful": g.useful,
+            "cluster": self.cluster_rows - 1,
+            "team": self.team / 2 - 1,
+            "consumers": self.consumers - 3,
+            "defers": self.defers,
+            "gated": self.stores_directly,
+            "grouped": g.is_grouped,
+            "overlaps": g.overlaps,
+            "leaves room": g.overlaps * self.leaves_room,
+            "stream": g.stream,
+            "in cluster": g.in_cluster,
+            "parallel": g.mode == SplitMode.PARALLEL,
+        }
 
     def _step(self, g: Tiling, c: NarrowConstants) -> Step:
         decoding = self.fragments * self.decoding
         mma = blend(c.step_blend, self.mma, self.fragments * c.instruction)
+        stalled = decoding * c.stall * np.minimum(1, (c.stall_columns / self.columns) ** 2)
         others = self.fragments * c.issue + self.consumers * (self.batches * c.batch + c.step)
         chain = decoding / self.consumers * c.chain_decode + self.batches * c.chain_batch
         outside = (self.columns - g.columns) * self.depth * self.b_bytes / 128
@@ -139,22 +185,25 @@ class NarrowTraits(Traits):
             "mma": {
                 FLOOR: self.mma,
                 "padding": mma - self.mma,
+                "decoding": stalled,
                 "warps": mma * c.lone_mma * (self.consumers == 1),
             },
             "issue": {"decoding": decoding * c.decode + others},
             "chain": {"warps": chain + c.chain_step},
             "received": {"l2": g.step_bytes * c.received_byte, "padding": outside * c.outside_line},
             "loads": {"l2": self.loads * c.load},
-            "latency": {"stages": (c.latency + self.mma) / (self.stages - 1)},
         }
-        return Step(limits, c.step_blend, {})
+        # A ring that is too shallow is a sharp limit.
+        own = Step(limits, c.step_blend, {}).cycles()
+        waiting = blend(8, own, (c.latency + c.held * own) / self.stages) - own
+        return Step(limits, c.step_blend, {"stages": waiting})
 
     def _adding_up(self, g: Tiling, c: NarrowConstants) -> Any:
-        partial = g.rows * g.columns * self.sum_bytes
-        sliced = c.split + c.split_byte * partial + c.slice * g.slices
+        size = g.rows * g.columns * self.sum_bytes
+        sliced = c.split + c.split_byte * size + c.slice * g.slices
         sliced += (g.mode == SplitMode.PARALLEL) * c.second_kernel
-        in_cluster = g.waves * (c.cluster_split + c.cluster_split_byte * partial)
-        stream = c.stream + c.stream_byte * partial
+        in_cluster = g.waves * (c.cluster_split + c.cluster_split_byte * size)
+        stream = c.stream + c.stream_byte * size
         return np.where(g.stream, stream, np.where(g.in_cluster, in_cluster, sliced))
 
     def needless(self, tiling: Tiling) -> Any:
@@ -183,4 +232,5 @@ def traits_of(kernel: WgmmaKernel | MmaSyncKernel, target: Target) -> Traits:
         defers=sm90_plan.deferred_registers(kernel) > 0,
         stores_directly=not sm90_plan.stages_d(kernel),
         repacks=kernel.repacks(1),
+        leaves_room=2 * sm90_plan.shared_bytes(kernel) <= sm90_plan.SHARED_LIMIT,
     )

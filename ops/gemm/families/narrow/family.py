@@ -1,6 +1,7 @@
 """The narrow family. `--inst_m` says whether it multiplies with wgmma or with mma.sync."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from ...config import GemmConfig
 from ...instructions import WGMMA_M
 from ...kernel import Operands, joined
 from ...problem import GemmProblem
-from ...weights.layout import CHUNK, LONGEST_K_TILE, SLAB, STEP
+from ...weights.layout import CHUNK, LONGEST_K_TILE, STEP
 from .. import multistage_plan, sm90_plan, sm90_rules
 from ..family import TiledFamily, common_fields, options, tiled_label
 from ..multistage import MULTISTAGE
@@ -27,7 +28,9 @@ _TOKENS = (8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224,
 # The weights' columns in a tile, and the warpgroups that lie along them.
 _TEAMS = ((64, 1), (128, 2), (128, 1), (192, 3), (256, 2), (256, 4))
 _FEW_TOKENS = 64  # Up to here, decoding needs more warps than the tensor cores do.
-_STAGE_BYTES = 72 * 1024
+_STAGE_BYTES = 56 * 1024
+_RING_FLAGS = ("stages", "warps_k", "warps_n", "consumers")
+_LEAST_HALF_STAGES = 4
 _WARP_GRIDS = {  # For mma.sync: the tokens, and then the weights' columns and the warps.
     8: ((64, (4, 1, 2)), (32, (2, 1, 4)), (128, (4, 1, 2))),
     16: ((64, (2, 1, 4)), (128, (4, 1, 2))),
@@ -86,19 +89,29 @@ class NarrowFamily(TiledFamily[NarrowKernel]):
         if pins.get("inst_m", WARP_ROWS if is_sync else WGMMA_M) != WGMMA_M:
             return (GemmConfig(**{**fixed, **x, **pins}) for x in _with_mma_sync(pins))
         configs = (GemmConfig(**{**fixed, **x, **pins}) for x in _with_wgmma(pins))
-        return (x if "stages" in pins else self._deepest(x, operands) for x in configs)
+        if "stages" in pins:
+            return configs
+        return (ring for config in configs for ring in self._rings(config, operands))
 
-    def _deepest(self, config: GemmConfig, operands: Operands) -> GemmConfig:
+    def _rings(self, config: GemmConfig, operands: Operands) -> Iterator[GemmConfig]:
+        """Yield the deepest ring, and for few tokens one that leaves room for the next launch."""
         unsplit = config._replace(split_k_mode="serial", split_k_slices=1, cluster_k=1)
         kernel = self.kernel(unsplit, operands)
         if next(rules.of_both_forms(unsplit, kernel), None):
-            return config
-        most = sm90_plan.SHARED_LIMIT // (kernel.stage_bytes(0) + kernel.stage_bytes(1))
-        for stages in range(min(MAX_STAGES, most), 2, -1):
-            kernel = self.kernel(unsplit._replace(stages=stages), operands)
-            if self.shared_bytes(kernel) <= sm90_plan.SHARED_LIMIT:
-                return config._replace(stages=stages)
-        return config
+            yield config
+            return
+
+        def deepest(room: int) -> int:
+            most = min(MAX_STAGES, room // (kernel.stage_bytes(0) + kernel.stage_bytes(1)))
+            depths = range(most, 2, -1)
+            return next(
+                (x for x in depths if self.shared_bytes(replace(kernel, stages=x)) <= room), 2
+            )
+
+        yield config._replace(stages=deepest(sm90_plan.SHARED_LIMIT))
+        half = deepest(sm90_plan.SHARED_LIMIT // 2)
+        if config.cta_m < _FEW_TOKENS and half >= _LEAST_HALF_STAGES:
+            yield config._replace(stages=half)
 
     def traits(self, kernel: NarrowKernel, target: Target) -> "Traits":
         from .cost import traits_of
@@ -108,36 +121,29 @@ class NarrowFamily(TiledFamily[NarrowKernel]):
 
 def _with_wgmma(pins: Pins) -> Iterator[dict[str, Any]]:
     teams = [x for x in _TEAMS if x[0] == pins.get("cta_n", x[0])] or [(pins["cta_n"], 1)]
-    for tokens, (columns, team) in product(
-        options(pins, "cta_m", [pins["inst_n"]] if "inst_n" in pins else _TOKENS), teams
-    ):
-        team = pins.get("warps_n", team)
-        usual = [x for x in (1, 2, 4) if x * team <= rules.MOST_CONSUMERS]
-        usual = usual if tokens <= _FEW_TOKENS else usual[: 1 + (team == 1)]
-        if "consumers" in pins:
-            usual = [max(1, pins["consumers"] // team)]
-        for layers in options(pins, "warps_k", usual):
-            depths = [CHUNK * layers * x for x in (1, 2, 4)]
-            depths = [x for x in depths if 2 * CHUNK <= x <= LONGEST_K_TILE] or depths[:1]
-            small = [x for x in depths if x * (2 * tokens + columns // 2) <= _STAGE_BYTES]
-            shallow = [CHUNK * layers] * (tokens > 3 * SLAB or "stages" in pins)
+    widths = options(pins, "cta_m", [pins["inst_n"]] if "inst_n" in pins else _TOKENS)
+    for tokens, (columns, usual) in product(widths, teams):
+        team = pins.get("warps_n", usual)
+        counts = (2, 4) if tokens <= _FEW_TOKENS else (2,)
+        layerings = {max(1, count // team) for count in options(pins, "consumers", counts)}
+        for layers in options(pins, "warps_k", sorted(layerings)):
+            depths = _depths(tokens, columns, layers, is_open=pins.keys().isdisjoint(_RING_FLAGS))
+            pairs = (1, 2) if tokens % 16 == 0 and tokens >= _FEW_TOKENS else (1,)
             for depth, pair in product(
-                options(pins, "cta_k", [*small, *shallow] or depths[:1]),
-                options(pins, "cluster_n", (1, 2) if tokens % 16 == 0 else (1,)),
+                options(pins, "cta_k", depths), options(pins, "cluster_n", pairs)
             ):
-                yield {
-                    "cta_m": tokens,
-                    "cta_n": columns,
-                    "cta_k": depth,
-                    "stages": 2,
-                    "warps_m": 4,
-                    "warps_n": team,
-                    "warps_k": layers,
-                    "inst_m": WGMMA_M,
-                    "inst_n": tokens,
-                    "consumers": team * layers,
-                    "cluster_n": pair,
-                }
+                tile = {"cta_m": tokens, "cta_n": columns, "cta_k": depth, "cluster_n": pair}
+                warps = {"warps_m": 4, "warps_n": team, "warps_k": layers}
+                rest = {"inst_m": WGMMA_M, "inst_n": tokens, "stages": 2}
+                yield {**tile, **warps, **rest, "consumers": team * layers}
+
+
+def _depths(tokens: int, columns: int, layers: int, is_open: bool) -> list[int]:
+    """A warpgroup's share is one chunk only where longer ones take too much room."""
+    shortest, *longer = (CHUNK * layers * chunks for chunks in (1, 2, 4))
+    fitting = [x for x in longer if x * (2 * tokens + columns // 2) <= _STAGE_BYTES]
+    fitting = [x for x in fitting if x <= LONGEST_K_TILE]
+    return fitting if is_open and fitting and tokens <= _FEW_TOKENS else [*fitting, shortest]
 
 
 def _with_mma_sync(pins: Pins) -> Iterator[dict[str, Any]]:

@@ -10,9 +10,10 @@ from ....arith import round_up
 from ....hardware.swizzle import BANK_ROW_BYTES
 from ...weights.layout import CHUNK, SLAB, STEP, WeightFormat
 from ..multistage_plan import MultistageKernel
-from ..sm90_plan import SPARE_REGISTERS, Sm90Kernel, group_tile, register_split, sum_registers
+from ..sm90_plan import Sm90Kernel, group_tile
 
 WARP_ROWS = 16  # Of an MMA's first operand, in one warp.
+_SHORT_MMA = 64  # Up to so many tokens, the wait after a batch costs a noticeable share of it.
 
 
 def _format(kernel: Sm90Kernel | MultistageKernel) -> WeightFormat:
@@ -54,23 +55,16 @@ class WgmmaKernel(Sm90Kernel):
     def exchange_bytes(self) -> int:
         return (self.warps.k - 1) * self.tile.m * self.tile.n * 4
 
-    def _registers_at(self, steps: int) -> int:
-        """Two batches of fragments, two chunks of codes with their scales, and the factors."""
-        return self.slabs * (2 * 4 * steps + 2 * self.form.codes.bits + 6)
-
     @property
     def batch_steps(self) -> int:
-        """The steps of k that are decoded while as many multiply. A share has an even number of
-        batches, so that two sets of registers take turns.
-        """
-        limit = register_split(self.consumers, self.operands)[1]
-        room = limit - sum_registers(self) - SPARE_REGISTERS
-        longest = CHUNK // STEP // (2 if self.share_k % (2 * CHUNK) else 1)
-        return next((x for x in (4, 2) if x <= longest and self._registers_at(x) <= room), 1)
+        """The steps of k that are decoded while as many multiply. A share has two or more."""
+        is_long = self.share_k > CHUNK and self.tile.n <= _SHORT_MMA
+        return CHUNK // STEP // (1 if is_long else 2)
 
     @property
     def feed_registers(self) -> int:
-        return self._registers_at(self.batch_steps)
+        """ptxas gives each fragment of a share its own. Codes, scales and factors follow."""
+        return self.slabs * (self.share_k // 4 + self.form.codes.bits + 4)
 
 
 @dataclass(frozen=True)

@@ -173,3 +173,14 @@ def drain(mainloop: Mainloop, held: Any) -> None:
     if not mainloop.kernel.promotes:
         warpgroup.wait_group(0)
         mainloop.ring.release(held, True)
+        for sums in mainloop.sums.values():
+            _settle(sums)
+
+
+def _settle(sums: Any) -> None:
+    """The compiler does not know that sums depend on the wait before this, and may move arithmetic
+    on them above it. It keeps the order of instructions with side effects.
+    """
+    words = cute.recast_tensor(sums, Int32) if sums.element_type.width < 32 else sums
+    for i in range(cute.size(words)):
+        words[i] = memory.emit("mov.b32 {$w0}, {$r0};", [words.element_type], [words[i]])[0]

@@ -53,7 +53,7 @@ def test_its_choice_is_close_to_the_best_measured_kernel(regrets, kind):
 
 
 def test_the_regret_shows_a_cost_model_that_was_not_fitted(held_out):
-    unfitted = fitted()._replace(constants={}, layers=())
+    unfitted = fitted()._replace(constants={}, networks={})
     assert held_out.regrets(unfitted).regret.mean() > 1.5 * KINDS["all"][1]
 
 
@@ -64,7 +64,7 @@ def test_the_fit_had_the_constants_and_features_that_the_code_has(held_out):
         name: [*values] for name, values in numbers.constants.items()
     }
     features = [[*score.features()] for _, score in held_out.scores(numbers)]
-    assert [*filter(None, features)] == [numbers.features]
+    assert [*filter(None, features)] == [x.features for x in numbers.networks.values()]
 
 
 def test_the_stored_times_are_of_kernels_that_still_exist(held_out):
