@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .api import load, patch, profile, record, tune, unpickle
     from .nn.callables import Gemm, Linear, Transpose, linear
     from .nn.patching import PatchedLinear, PatchReport, unpatch
+    from .nn.weights import PackedWeight, pack
     from .ops.errors import MachineError, Refusal
     from .ops.gemm.kernels.block.block_mma import cooperative_gemm, cooperative_gemm_accumulate
 
@@ -16,6 +17,7 @@ __all__ = [
     "Gemm",
     "Linear",
     "MachineError",
+    "PackedWeight",
     "PatchReport",
     "PatchedLinear",
     "Refusal",
@@ -24,6 +26,7 @@ __all__ = [
     "cooperative_gemm_accumulate",
     "linear",
     "load",
+    "pack",
     "patch",
     "profile",
     "record",
@@ -37,6 +40,7 @@ _HOMES = {
     **dict.fromkeys(("load", "patch", "profile", "record", "tune", "unpickle"), ".api"),
     **dict.fromkeys(("Gemm", "Linear", "Transpose", "linear"), ".nn.callables"),
     **dict.fromkeys(("PatchReport", "PatchedLinear", "unpatch"), ".nn.patching"),
+    **dict.fromkeys(("PackedWeight", "pack"), ".nn.weights"),
     **dict.fromkeys(("MachineError", "Refusal"), ".ops.errors"),
     **dict.fromkeys(
         ("cooperative_gemm", "cooperative_gemm_accumulate"), ".ops.gemm.kernels.block.block_mma"

@@ -35,6 +35,7 @@ from ..profiles.call.gpu import build_ahead
 from .old_keys import key_in_0_3_0
 from .recipe import Plain, Recipe
 from .torch_ops import register
+from .weights import PackedWeight
 
 _CAST = (torch.float32, torch.float16, torch.bfloat16)  # The types that autocast changes.
 
@@ -73,12 +74,14 @@ class _Callable:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._recipe.plain(),)
 
-    def _as_op(self, op: Any, op_out: Any, out: Tensor | None, *arguments: Any) -> Tensor:
+    def _as_op(
+        self, op: Any, op_out: Any, out: Tensor | None, *arguments: Any, **later: Any
+    ) -> Tensor:
         if out is None:
-            return op(*arguments, self._key)
+            return op(*arguments, self._key, **later)
         tensors = [x for x in (out, *arguments) if isinstance(x, Tensor)]
         refuse_gradient_of_out(tensors, with_tangents=forward_ad._current_level >= 0)
-        op_out(out, *arguments, self._key)
+        op_out(out, *arguments, self._key, **later)
         return out
 
     def __repr__(self) -> str:
@@ -108,7 +111,8 @@ class Gemm(_Callable):
     operand is a transposed view, such as `weight.T`. The rows are picked by the types, layouts, n
     and k. At a row's own sizes its kernel runs, and at any other the cost model chooses, helped by
     the rows. alpha and beta are the rows' unless they are given. Scales have the shapes that
-    `torch._scaled_mm` takes, and b and `offsets` those that `torch._grouped_mm` takes.
+    `torch._scaled_mm` takes, and b and `offsets` those that `torch._grouped_mm` takes. For rows
+    of narrow weights, b comes from `tileprof.pack`.
     """
 
     __module__, _op = "tileprof", "gemm"
@@ -126,7 +130,7 @@ class Gemm(_Callable):
     def __call__(
         self,
         a: Tensor,
-        b: Tensor,
+        b: Tensor | PackedWeight,
         c: Tensor | None = None,
         *,
         out: Tensor | None = None,
@@ -140,6 +144,9 @@ class Gemm(_Callable):
     ) -> Tensor:
         if unknown:
             raise Refusal(f"{min(unknown)} is no operand; give bias, scale_a, scale_b or offsets")
+        packing = None
+        if type(b) is PackedWeight:
+            a, b, packing = b.operands(a)
         if _is_any_autocast_enabled() and out is None and scale_a is None:
             given = b
             a, b, c, bias = (_autocast(x, self._types) for x in (a, b, c, bias))
@@ -147,8 +154,8 @@ class Gemm(_Callable):
                 self = self._for_new_b
         if _needs_op():
             ops, tensors = torch.ops.tileprof, (a, b, c, bias, scale_a, scale_b, offsets)
-            return self._as_op(ops.gemm, ops.gemm_out, out, *tensors, alpha, beta)
-        return self._run([a, b, c, bias, scale_a, scale_b, offsets, out], (alpha, beta))
+            return self._as_op(ops.gemm, ops.gemm_out, out, *tensors, alpha, beta, packing=packing)
+        return self._run([a, b, c, bias, scale_a, scale_b, offsets, out], (alpha, beta, packing))
 
 
 class Transpose(_Callable):
@@ -188,18 +195,21 @@ class Linear(_Callable):
         return self._for_new_b or self
 
     def call(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
+        self, x: Tensor, weight: Any, bias: Tensor | None = None, activation: str | None = None
     ) -> Tensor:
+        packing = None
+        if type(weight) is PackedWeight:
+            x, weight, packing = weight.operands(x)
         if _is_any_autocast_enabled():
             given = weight
             x, weight, bias = _autocast(x), _autocast(weight), _autocast(bias)
             if weight is not given:
                 self = self.for_new_weights
         if _needs_op():
-            return torch.ops.tileprof.linear(x, weight, bias, activation, self._key)
+            return torch.ops.tileprof.linear(x, weight, bias, activation, self._key, packing)
         if self._for_new_b and weight.data_ptr() % TMA_ALIGN:  # It may have to be copied.
             self = self._for_new_b
-        return self._run([x, weight, bias, None], (activation,))
+        return self._run([x, weight, bias, None], (activation, packing))
 
     def __repr__(self) -> str:
         return f"<tileprof.Linear with {len(self._recipe.rows)} rows>"
@@ -209,12 +219,16 @@ _LINEAR = Linear({})
 
 
 def linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
+    x: Tensor,
+    weight: Tensor | PackedWeight,
+    bias: Tensor | None = None,
+    activation: str | None = None,
 ) -> Tensor:
     """Return `activation(torch.nn.functional.linear(x, weight, bias))`, by one kernel.
 
     The cost model picks the kernel, which is built at the first call that needs it. `activation` is
     a name that `--activation` takes. A gate's weight holds the gate half and then the up half.
+    `tileprof.pack` makes a weight of 4 or 8 bits.
     """
     return _LINEAR.call(x, weight, bias, activation)
 

@@ -173,13 +173,14 @@ define(
     "gemm",
     GemmRoute,
     "Tensor a, Tensor b, Tensor? c, Tensor? bias, Tensor? scale_a, Tensor? scale_b, "
-    "Tensor? offsets, float? alpha, float? beta, str key",
+    "Tensor? offsets, float? alpha, float? beta, str key, str? packing=None",
 )
 define("transpose", TransposeRoute, "Tensor x, str key")
 define(
     "linear",
     LinearRoute,
-    'Tensor x, Tensor weight, Tensor? bias=None, str? activation=None, str key=""',
+    'Tensor x, Tensor weight, Tensor? bias=None, str? activation=None, str key="", '
+    "str? packing=None",
     x="a",
     weight="b",
 )

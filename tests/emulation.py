@@ -4,9 +4,9 @@ import ctypes
 from types import SimpleNamespace
 
 import torch
-from packed_weights import unpacked
 
 from tileprof.ops.gemm.arguments import OPERANDS
+from tileprof.ops.gemm.packing.unpack import unpacked
 from tileprof.ops.scalars import blank
 from tileprof.ops.transpose.kernel import TransposeKernel
 from tileprof.ops.verify.buffers import torch_type
@@ -79,13 +79,7 @@ def _narrow_weights(kernel, args):
     (address, _, stride), (n, _, k, batch) = args.tensor("a"), args.shape
     form, activation = kernel.operands.weights, kernel.operands.epilogue.activation
     memory = strided(address, torch.uint8, (batch, form.bytes(n, k)), (stride, 1))
-    weights = torch.stack([unpacked(form, each, n, k) for each in memory])
-    if not activation.is_gate:
-        return weights
-    runs = weights.view(batch, -1, 2, 8, k)
-    return (runs.transpose(2, 3) if activation.is_interleaved else runs.transpose(1, 2)).flatten(
-        1, 3
-    )
+    return unpacked(form, memory, n, k, activation, torch.float64)
 
 
 def _emulate_dense(kernel, args):

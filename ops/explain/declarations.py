@@ -38,6 +38,7 @@ class Mma(NamedTuple):
     threads: tuple[Any, Any] | None = None  # The shape and stride of the atoms' layout.
     runs: Sequence[tuple[int, int]] = ()  # For FMA: threads along M and N, and each one's run.
     k_major: tuple[bool, bool] = (True, True)
+    a_in_registers: bool = False  # For wgmma, which else reads A from shared memory.
 
 
 class Declarations(NamedTuple):

@@ -198,6 +198,7 @@ class GemmCase:
 @lru_cache(maxsize=4096)
 def _flags(config: GemmConfig) -> Cells:
     foreign = _FAMILY_FLAGS - set(FAMILIES[config.schedule].own_flags)
+    foreign |= set() if config.consumers else {"consumers"}  # A family's mma.sync form has none.
     return {name: value for name, value in config._asdict().items() if name not in foreign}
 
 
@@ -208,7 +209,7 @@ def _cells(config: GemmConfig, operands: Operands) -> Cells:
         "gemm_kind": "universal",
         "runtime_input_datatype_a": "invalid",
         "runtime_input_datatype_b": "invalid",
-        "enable_sm90_mixed_dtype_shuffle_test": False,
+        "enable_sm90_mixed_dtype_shuffle_test": operands.weights is not None,
         "cluster_m_fallback": config.cluster_m,
         "cluster_n_fallback": config.cluster_n,
         "cluster_k_fallback": config.cluster_k,

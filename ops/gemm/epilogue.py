@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..dtypes import BF16
+from ..errors import Refusal
 from ..flags.problem_fields import ProblemFlag, declared
 from ..flags.values import one_of
 from .operands import Extent, M, Matrix, N, OperandRole, Storage
@@ -111,6 +112,13 @@ ACTIVATIONS = {
         function="clamped_swish", is_gate=True, is_interleaved=True, linear="clamped_plus_one"
     ),
 }
+
+
+def activation_name(given: object) -> str:
+    """Check the `activation` of a Python call."""
+    if (name := IDENTITY if given is None else given) not in [*ACTIVATIONS]:
+        raise Refusal(f"activation is {name!r}; give None, or one of {', '.join(ACTIVATIONS)}")
+    return str(name)
 
 
 def transform_flag(operand: str, known: Mapping[str, Transform] = TRANSFORMS) -> ProblemFlag:

@@ -19,10 +19,10 @@ from .explain.mends import mends
 from .explain.remedies import analysis
 from .fields import PITCH_FLAGS, with_pitches_apart
 from .inputs.cublaslt_log import log_entry
-from .inputs.group_spellings import FORM_FLAGS, in_own_terms
 from .inputs.kernel_flags import ALIASES, KERNEL_FLAGS, OTHER_NAMES, REPORT_FLAGS
 from .inputs.kernel_names import read_name
 from .inputs.models.rows import model_rows
+from .inputs.own_terms import FORM_FLAGS, in_own_terms
 from .inputs.suites import SUITES
 from .inputs.synonyms import SYNONYMS
 from .inputs.torch_calls import TORCH_OPS, is_gemm_kernel

@@ -382,10 +382,14 @@ def _kind(*values: Any) -> GemmProblem:
     # tf32 is stored as f32, and cutlass_profiler's rows name it as an output's type.
     c, d = (x._replace(dtype=F32) if x.dtype == TF32 else x for x in (c, d))
     output = d.dtype or c.dtype
-    if b.dtype in FOUR_BITS:
+    of_weights = flags.get("scales") == GROUP or flags.get(ZERO_POINTS_FLAG.name)
+    if b.dtype in (NARROW if of_weights else FOUR_BITS):
         a_type = a.dtype or (F16 if output == F16 else BF16)
     else:
         a_type = a.dtype or b.dtype or _implied_input(flags, output)
+    if a_type in FOUR_BITS:
+        reason = f"--A={a}: only weights have 4 bits; give them as --B, beside a 16-bit A"
+        raise Refusal(reason, {"A": None, "B": MatrixFlag(a_type)})
     if a_type not in ACCUMULATORS:
         name = "A" if a.dtype else "B"
         raise Refusal(
@@ -463,7 +467,7 @@ def _check_types(p: GemmProblem) -> None:
 
 def _check_scales(p: GemmProblem) -> None:
     scales, source = p.epilogue.scales, p.a.dtype
-    if scales == NONE or p.has_narrow_weights or p.b.dtype in FOUR_BITS:
+    if scales == NONE or source.bits != p.b.dtype.bits:
         return
     if source not in (*FP8, S8):
         reason = f"--scales={scales} is for fp8 and s8 inputs, and these are {source}"

@@ -117,7 +117,7 @@ def shared_requests(name: str, note: Note, addressing: Addressing) -> list[Reque
 
 
 def _global_requests(name: str, note: Note, addressing: Addressing) -> list[Request]:
-    if not any(word in note["instruction"] for word in _GLOBAL):
+    if "layout" not in note or not any(word in note["instruction"] for word in _GLOBAL):
         return []
     if matrix := addressing.matrices.get(note["operand"]):
         _, (down, across), size = matrix

@@ -133,7 +133,8 @@ def _details(facts: Facts) -> Iterator[tuple[str, dict[str, str]]]:
 
 def _cost(access: dict[str, Any]) -> str:
     if access["vector_bytes"] is None:
-        return f"{access['instruction']}: addressed by the hardware, no bank conflicts"
+        how = "in order" if access["instruction"] == "cp.async" else "addressed by the hardware"
+        return f"{access['instruction']}: {how}, no bank conflicts"
     parts = [f"{access['instruction']} of {access['vector_bytes']} B"]
     if access["sectors"]:
         least = access["least_sectors"]

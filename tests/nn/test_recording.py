@@ -8,7 +8,10 @@ import torch
 from torch import nn
 
 import tileprof as api
+from checkpoints import awq
 from records import described
+from tileprof.ops.calls import TensorInfo, TorchCall
+from tileprof.ops.gemm.inputs.torch_calls import TORCH_OPS
 
 BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
 
@@ -70,6 +73,14 @@ CALLS = {
     f"{SCALED} scales=row fast_accum=true": lambda: torch._scaled_mm_v2(
         X8, W8.T, [scales(32, 1)], [1], [], [scales(1, 256)], [1], [], None, BF16, [], True
     ),
+    "32x48x64 bf16:row s8:column scales=row": lambda: torch._weight_int8pack_mm(
+        X, W.to(torch.int8), ones(48)
+    ),
+    "32x48x256 bf16:row u4:column scales=group scale_vec_size_k=64 zero_points=true": lambda: (
+        torch._weight_int4pack_mm_for_cpu(
+            ones(32, 256), ones(48, 128, dtype=torch.uint8), 64, ones(4, 48, 2)
+        )
+    ),
     f"{PLAIN} num_groups=4": lambda: torch._grouped_mm(X, ones(4, 48, 64).mT, ENDS),
     f"{SCALED} scales=row num_groups=4": lambda: torch._scaled_grouped_mm(
         X8, ones(4, 256, 256, dtype=FP8).mT, scales(32), scales(4, 256), ENDS, out_dtype=BF16
@@ -94,6 +105,25 @@ def test_both_records_give_each_calls_problem(tmp_path, capfd):
         assert listed(source) == [f"1 of {x}" for x in CALLS]
     assert calls.skipped == {"64x48x32: its groups cut k, and tileprof's cut m": 1}
     assert capfd.readouterr().err.count("1 of 64x48x32: its groups cut k") == 2
+
+
+def test_a_packed_weights_calls_are_listed_with_its_format():
+    weight = api.pack(*awq(32, 128)[:2], activation="geglu").to("meta")
+    with api.record() as calls:
+        x = ones(2, 3, 128, dtype=torch.float16)
+        api.linear(x, weight, x.new_empty(32), "swiglu")
+        api.linear(X, W)
+    flags = "bias=n d_transform=swiglu scales=group scale_vec_size_k=64 zero_points=true"
+    assert listed(calls) == [f"1 of 6x32x128 f16:row u4:column {flags}"]
+    assert calls.skipped == {"tileprof::linear: tileprof runs it already": 1}
+
+
+def test_a_mixed_linear_layers_bits_follow_from_its_scales():
+    x, scales = TensorInfo("f16", (8, 64), (64, 1)), TensorInfo("f16", (128,), (1,))
+    for columns, codes in ((128, "s8:column"), (64, "s4:column")):
+        given = (x, TensorInfo("u8", (64, columns), None), scales, None, "relu")
+        flags = TORCH_OPS["aten::_mixed_dtypes_linear"](TorchCall("", given)).flags
+        assert [flags[x] for x in ("n", "B", "d_transform")] == ["128", codes, "relu"]
 
 
 def sizes(calls):

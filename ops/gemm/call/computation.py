@@ -9,6 +9,7 @@ from torch import Tensor
 from ...binding import Computation, ResultSpec, Tensors
 from ...errors import Refusal
 from ..epilogue import IDENTITY, Estimate
+from ..packing.unpack import dequantized
 from ..problem import GemmProblem
 
 _OTHER_FACTOR = {"a": "b", "b": "a"}
@@ -20,6 +21,7 @@ class GemmComputation(Computation):
     flops: int
     problem: GemmProblem  # Only its arithmetic counts here, and not its sizes.
     is_batched: bool
+    packing: str | None  # The flags of b, if it is packed bytes.
 
     def in_torch(self, inputs: Tensors) -> list[Tensor]:
         self._require_derivative()
@@ -76,9 +78,12 @@ class GemmComputation(Computation):
             raise Refusal(f"there is no gradient for {p.kind_label}; detach the result")
 
     def _flat(self, tensors: Tensors) -> dict[str, Tensor]:
-        """Return the tensors, with m in place of any leading dimensions."""
+        """Return the tensors, with m in place of any leading dimensions, and b as values."""
         names = () if self.is_batched else tensors.keys() & {"a", "c", "d"}
-        return {**tensors, **{x: tensors[x].reshape(-1, tensors[x].shape[-1]) for x in names}}
+        flat = {**tensors, **{x: tensors[x].reshape(-1, tensors[x].shape[-1]) for x in names}}
+        if self.packing and "b" in flat:
+            flat["b"] = dequantized(flat["b"], self.packing).mT
+        return flat
 
     def _of_terms(self, grad: Tensor, needed: Collection[str]) -> dict[str, Tensor]:
         p = self.problem

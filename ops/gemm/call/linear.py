@@ -13,12 +13,13 @@ from ...errors import Refusal
 from ...hardware.targets import Card
 from ..case import GemmCase
 from ..choose import any_m
-from ..epilogue import ACTIVATIONS, IDENTITY, NONE
+from ..epilogue import NONE, activation_name
 from ..operands import TMA_ALIGN, MatrixFlag
+from ..packing.described import gate_words, packed_problem
 from ..problem import GemmProblem, flags_of, make_problem
 from .computation import GemmComputation
 from .route import Flags, GemmCall, RouteOptions, cases_for
-from .select_rows import CallSizes
+from .select_rows import CallSizes, require_input_type
 
 _TYPES: Mapping[torch.dtype, DType] = {
     torch.float16: F16,
@@ -35,13 +36,25 @@ def _kind(weight: Tensor, has_bias: bool, activation: object) -> Flags:
         raise Refusal(f"weight has shape {tuple(weight.shape)}; give (n, k), with both above 0")
     if weight.dtype not in _TYPES:
         raise Refusal(f"weight has type {weight.dtype}; give {', '.join(map(str, _TYPES))}")
-    if (name := IDENTITY if activation is None else activation) not in [*ACTIVATIONS]:
-        raise Refusal(f"activation is {name!r}; give None, or one of {', '.join(ACTIVATIONS)}")
-    return {
-        "A": MatrixFlag(_TYPES[weight.dtype]),
-        "bias": "n" if has_bias else NONE,
-        "d_transform": name,
-    }
+    return {"A": MatrixFlag(_TYPES[weight.dtype]), **_epilogue(has_bias, activation)}
+
+
+def _epilogue(has_bias: bool, activation: object) -> Flags:
+    return {"bias": "n" if has_bias else NONE, "d_transform": activation_name(activation)}
+
+
+def _packed_kind(tensors: Tensors, activation: object, packed: GemmProblem) -> Flags:
+    if tensors["b"].dim() != 1:
+        raise Refusal("weight is a stack of experts; give it to a grouped GEMM from tileprof.load")
+    for name in sorted(tensors.keys() - {"b"}):
+        require_input_type(_SHOWN.get(name, name), tensors[name], packed)
+    kind = {**flags_of(packed), **_epilogue("bias" in tensors, activation)}
+    if gate_words(make_problem({"d_transform": kind["d_transform"]})) != gate_words(packed):
+        raise Refusal(
+            f"activation is {activation!r}, and the weight is packed for {gate_words(packed)}; "
+            "give tileprof.pack the same activation"
+        )
+    return kind
 
 
 def _rows_are_aligned(x: Tensor) -> bool:
@@ -68,7 +81,7 @@ def _with_b_turned(tensors: Tensors) -> Tensors:
 
 @dataclass(frozen=True)
 class LinearRoute(Route):
-    """Its b is the weight, as (n, k)."""
+    """Its b is the weight, as (n, k) or packed."""
 
     rows: Sequence[BestRow] = ()
     options: RouteOptions = RouteOptions()  # noqa: RUF009
@@ -76,7 +89,7 @@ class LinearRoute(Route):
 
     inputs = ("a", "b", "bias")
     required = ("a", "b")
-    scalars = ("activation",)
+    scalars = ("activation", "packing")
 
     @property
     def fallback(self) -> Callable[..., Tensor] | None:
@@ -113,14 +126,18 @@ class LinearRoute(Route):
             ]
         return cases
 
-    def _call(self, tensors: Mapping[str, Tensor], activation: object) -> GemmCall:
+    def _call(self, tensors: Tensors, activation: object, packing: str | None) -> GemmCall:
         x, weight = tensors["a"], tensors["b"]
-        kind = _kind(weight, "bias" in tensors, activation)
-        n, k = weight.shape
+        if packed := packed_problem(packing) if packing else None:
+            kind, n, k = _packed_kind(tensors, activation, packed), packed.n, packed.k
+        else:
+            kind, (n, k) = _kind(weight, "bias" in tensors, activation), weight.shape
         if x.dim() == 0 or x.shape[-1] != k:
             raise Refusal(f"x has shape {tuple(x.shape)}, and must end in the weight's {k}")
         if "bias" in tensors and tensors["bias"].shape != (n,):
             raise Refusal(f"bias has shape {tuple(tensors['bias'].shape)}, and must have ({n},)")
+        if packed:
+            return GemmCall(CallSizes.of(tensors, packed), tensors, kind, [], packing)
         for name, tensor in tensors.items():
             if tensor.dtype != weight.dtype:
                 shown = _SHOWN.get(name, name)
@@ -129,7 +146,8 @@ class LinearRoute(Route):
         return GemmCall(CallSizes.of(operands), operands, kind, [])
 
     def computation(self, tensors: Mapping[str, Tensor], *scalars: Any) -> Computation:
-        return _LinearComputation(**vars(self._call(tensors, *scalars).computation()))
+        found = self._call(tensors, *scalars).computation()
+        return found if found.packing else _LinearComputation(**vars(found))
 
     def bind(self, find_gpu: FindGpu, tensors: Mapping[str, Tensor], *scalars: Any) -> Binding:
         call, computation = self._call(tensors, *scalars), self.computation(tensors, *scalars)
@@ -139,7 +157,8 @@ class LinearRoute(Route):
         flat = call.sizes.flattened(tensors)
         flat = {name: x if _rows_are_aligned(x) else x.contiguous() for name, x in flat.items()}
         problem = make_problem(call.flags)
-        call = call._replace(tensors=_with_b_turned(flat), rows=self.rows_for(problem))
+        turned = flat if call.packing else _with_b_turned(flat)
+        call = call._replace(tensors=turned, rows=self.rows_for(problem))
         if self.yields and call.rows and is_lost(call.nearest_rows()[0]):
             raise Refusal("the nearest row shows torch to be faster")
         copied = copies(tensors, flat)

@@ -37,7 +37,8 @@ from ..families.block import BLOCK
 from ..families.block_plan import is_packed
 from ..families.multistage import MULTISTAGE
 from ..groups import routing_at
-from ..operands import MatrixFlag, Operand
+from ..operands import TMA_ALIGN, MatrixFlag, Operand
+from ..packing.described import packed_problem
 from ..problem import GemmProblem, flags_of, make_problem
 from .computation import GemmComputation
 from .select_rows import CallSizes, fitting_rows, has_shape, stored
@@ -60,6 +61,7 @@ class GemmCall(NamedTuple):
     tensors: Mapping[str, Tensor]  # Flattened.
     kind: Flags  # The problem's flags, whatever its sizes.
     rows: Sequence[BestRow]  # Those that may guide the choice of a kernel.
+    packing: str | None = None  # The flags of b, if it is packed bytes.
 
     def computation(self) -> GemmComputation:
         p, sizes = make_problem(self.kind), self.sizes
@@ -70,7 +72,7 @@ class GemmCall(NamedTuple):
             strides = (*outer, sizes.m)
         result = ResultSpec(shape, strides, torch_type(p.d.dtype))
         flops = 2 * math.prod(sizes.leading) * sizes.n * sizes.k
-        return GemmComputation([result], flops, p, sizes.batch is not None)
+        return GemmComputation([result], flops, p, sizes.batch is not None, self.packing)
 
     @property
     def flags(self) -> Flags:
@@ -93,7 +95,8 @@ class GemmCall(NamedTuple):
         computation, flags = self.computation(), self.flags
         if 0 in self.sizes.leading:
             return Binding(computation)
-        tensors = _as_matrices(make_problem(flags), self.tensors, self.sizes.batch is not None)
+        given = {name: x for name, x in self.tensors.items() if not (self.packing and name == "b")}
+        tensors = _as_matrices(make_problem(flags), given, self.sizes.batch is not None)
         case = _choice(flags, self.nearest_rows(), options, gpu)
         if case.family is BLOCK and not _suits_block(case, tensors):
             case = _fitted(case.problem, {**flags, "schedule": MULTISTAGE.name}, gpu.card)
@@ -107,15 +110,17 @@ class GemmRoute(Route):
 
     inputs = ("a", "b", "c", "bias", "scale_a", "scale_b", "offsets")
     required = ("a", "b")
-    scalars = ("alpha", "beta")
+    scalars = ("alpha", "beta", "packing")
 
     def _call(self, tensors: Mapping[str, Tensor], *scalars: Any) -> GemmCall:
         given = {name: x for name, x in zip(self.scalars, scalars, strict=True) if x is not None}
+        packed = packed_problem(packing) if (packing := given.pop("packing", None)) else None
         if not all(isinstance(x, Real) and math.isfinite(x) for x in given.values()):
             raise Refusal("alpha and beta must be finite Python numbers")
-        given, sizes = {name: float(x) for name, x in given.items()}, CallSizes.of(tensors)
+        given = {name: float(x) for name, x in given.items()}
+        sizes = CallSizes.of(tensors, packed)
         flat = sizes.flattened(tensors)
-        rows = fitting_rows(self.rows, sizes, flat, given)
+        rows = fitting_rows(self.rows, sizes, flat, given, packed)
         first = rows[0].problem
         kind = {**flags_of(first), **given}
         if "c" in tensors and first.c is None:
@@ -126,7 +131,7 @@ class GemmRoute(Route):
             )
             raise Refusal(f"{wrong}; the row is {first.kind_label}")
         is_tuned = self.options.one_kernel or (first.n, first.k) == (sizes.n, sizes.k)
-        return GemmCall(sizes, flat, kind, rows if is_tuned else [])
+        return GemmCall(sizes, flat, kind, rows if is_tuned else [], packing)
 
     def computation(self, tensors: Mapping[str, Tensor], *scalars: Any) -> Computation:
         return self._call(tensors, *scalars).computation()
@@ -276,7 +281,8 @@ def _binding(case: GemmCase, tensors: Mapping[str, Tensor], computation: Computa
             for name, (_, x) in views.items()
         }
         refs["d"] = refs.get(OUTPUT) or case.packed("d", at[OUTPUT])
+        refs["b"] = refs.get("b") or case.stored("b", at["b"])  # Packed bytes have no view.
         return case.arguments(refs, at["scratch"], resident, at["counters"])
 
-    aligns = {name: operand.align for name, (operand, _) in views.items()}
+    aligns = {"b": TMA_ALIGN, **{name: operand.align for name, (operand, _) in views.items()}}
     return Binding(computation, case, arguments, aligns, case.counter_bytes)

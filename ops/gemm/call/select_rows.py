@@ -11,15 +11,18 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ...binding import OUTPUT, BestRow, layouts, require_shape
+from ...binding import OUTPUT, BestRow, layouts
 from ...errors import Refusal
 from ...flags import problem_fields
 from ...flags.problem_fields import Role
 from ...verify.buffers import torch_type
 from ..arguments import OPTIONAL
 from ..groups import MAX_GROUPS
-from ..operands import OFFSETS, Storage
+from ..operands import OFFSETS, OperandRole, Storage
+from ..packing.described import format_words, gate_words, require_bytes
 from ..problem import GemmProblem
+from ..scales import OPERANDS as SCALE_OPERANDS
+from ..weights.layout import WeightFormat
 
 _VECTORS = OPTIONAL[1:]  # All but C.
 
@@ -33,25 +36,30 @@ class CallSizes(NamedTuple):
     groups: int | None
 
     @classmethod
-    def of(cls, tensors: Mapping[str, Tensor]) -> "CallSizes":
-        a, b = tensors["a"], tensors["b"]
-        if a.dim() == 0 or b.dim() not in (2, 3) or 0 in b.shape[-2:]:
+    def of(cls, tensors: Mapping[str, Tensor], packed: GemmProblem | None = None) -> "CallSizes":
+        """`packed` is what b was packed for, if it was."""
+        a, b = tensors["a"], tuple(tensors["b"].shape)
+        if packed:
+            require_bytes(packed, tensors["b"])
+            b = (*b[:-1], packed.k, packed.n)
+        if a.dim() == 0 or len(b) not in (2, 3) or 0 in b[-2:]:
             name = "b" if a.dim() else "a"
             raise Refusal(
                 f"{name} has shape {tuple(tensors[name].shape)}; give a as (..., k), and b as "
                 "(k, n) or a batch of such matrices, with n and k above 0"
             )
-        (*leading, k), n = a.shape, b.shape[-1]
+        (*leading, k), n = a.shape, b[-1]
         m, batch, groups = math.prod(leading), None, None
         if OFFSETS in tensors:
-            if b.dim() != 3 or not 0 < (groups := b.shape[0]) <= MAX_GROUPS:
+            if len(b) != 3 or not 0 < (groups := b[0]) <= MAX_GROUPS:
                 raise Refusal(
-                    f"b has shape {tuple(b.shape)}; with offsets it is (groups, k, n), "
+                    f"b has shape {b}; with offsets it is (groups, k, n), "
                     f"of 1 to {MAX_GROUPS:,} groups"
                 )
-        elif b.dim() == a.dim() == 3:
+        elif len(b) == a.dim() == 3:
             batch, m = leading
-        require_shape("b", b, (*(x for x in (batch, groups) if x is not None), k, n))
+        if b != (wanted := (*(x for x in (batch, groups) if x is not None), k, n)):
+            raise Refusal(f"b has shape {b}, and must have {wanted}")
         return cls(tuple(leading), m, n, k, batch, groups)
 
     def flattened(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -90,12 +98,14 @@ def fitting_rows(
     sizes: CallSizes,
     tensors: Mapping[str, Tensor],
     scalars: Mapping[str, float],
+    packed: GemmProblem | None,
 ) -> list[BestRow]:
     """Return the rows for the flattened tensors. Rows of their own n and k exclude all others."""
-    left = list(rows)
+    left = _with_weights(rows, tensors, packed)
+    tensors = {name: x for name, x in tensors.items() if not (packed and name == "b")}
     for name in _VECTORS:
         with_it, without = name if name == OFFSETS else f"a {name}", f"no {name}"
-        has = [with_it if name in row.problem.storage else without for row in left]
+        has = [with_it if _is_given(row.problem, name) else without for row in left]
         given = with_it if name in tensors else without
         left = _matching(left, has, [given], f"the call has {given}")
     for name, x in tensors.items():
@@ -114,6 +124,45 @@ def fitting_rows(
     left = [x for x in left if x.problem.reads_c == ("c" in tensors)] or left
     _require_one_meaning(left, scalars)
     return left
+
+
+def _is_given(p: GemmProblem, name: str) -> bool:
+    return name in p.storage and p.storage[name].role != OperandRole.PACKED
+
+
+def _with_weights(
+    rows: Sequence[BestRow], tensors: Mapping[str, Tensor], packed: GemmProblem | None
+) -> list[BestRow]:
+    """Return the rows whose kernels read b as it is."""
+    if not packed:
+        if wide := [row for row in rows if not row.problem.has_narrow_weights]:
+            return wide
+        raise Refusal(f"the rows have {format_words(rows[0].problem)}; make b with tileprof.pack")
+    require_input_type("a", tensors["a"], packed)
+    if scales := tensors.keys() & SCALE_OPERANDS:
+        raise Refusal(f"the call has a {min(scales)}, and a packed weight holds all of its scales")
+    # Some formats are packed alike, such as one scale and one for each column.
+    own, form = format_words(packed), packed.operands.weights
+    assert form
+    formats = [_format(row.problem, form, own) for row in rows]
+    left = _matching(rows, formats, [own], f"b is {own}")
+    gates = [gate_words(row.problem) for row in left]
+    left = _matching(left, gates, [gate_words(packed)], f"b is packed for {gate_words(packed)}")
+    return [row for row in left if format_words(row.problem) == own] or left
+
+
+def _format(p: GemmProblem, form: WeightFormat, own: str) -> str:
+    if not p.operands.weights:
+        return f"{p.b.dtype} weights that are not packed"
+    return own if p.operands.weights._replace(wide=form.wide) == form else format_words(p)
+
+
+def require_input_type(name: str, x: Tensor, packed: GemmProblem) -> None:
+    if x.dtype != (wanted := torch_type(packed.a.dtype)):
+        raise Refusal(
+            f"{name} has type {x.dtype}, and the weight is packed for {wanted}; "
+            "cast it, or give tileprof.pack another dtype"
+        )
 
 
 def _matching(

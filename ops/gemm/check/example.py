@@ -1,8 +1,10 @@
 """The part of an emitted script that calls a GEMM and checks it."""
 
+from ...dtypes import MXFP4, NVFP4
 from ..epilogue import TRANSFORMS
 from ..operands import OFFSETS, Content, OperandRole, Storage
 from ..problem import GemmProblem
+from ..weights.formats import GROUP_SIZE_FLAG, SCALES, ZERO_POINTS
 
 _ACTIVATION_ERROR = 2.0**-19  # Relative to its argument, or to the product of a gate's two.
 
@@ -29,6 +31,52 @@ def _input(p: GemmProblem, name: str) -> str:
     return f"({value} * {factor})"
 
 
+def _packed(p: GemmProblem) -> list[str]:
+    """Return the lines that set `b`, and `values`, which holds its numbers as (..., n, k)."""
+    dtype, stack = p.b.dtype, [p.groups or p.batch] * bool(p.groups or p.batch > 1)
+    tensors = {"weight": f"codes.to(torch.{dtype.torch_name})"}
+
+    def drawn(low: float, high: float, *shape: int) -> str:
+        return f'torch.randint({int(low)}, {int(high) + 1}, {(*stack, *shape)}, device="cuda")'
+
+    if dtype in (MXFP4, NVFP4):
+        lines = [
+            f"codes = {drawn(0, 15, p.n, p.k)}",
+            'e2m1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device="cuda").double()',
+            "values = torch.cat([e2m1, -e2m1])[codes]",
+        ]
+    else:
+        bounds = (dtype.lowest, dtype.largest) if dtype.bits == 4 else (-8, 7)
+        lines = [f"codes = {drawn(*bounds, p.n, p.k)}", "values = codes.double()"]
+    if dtype.bits == 4:
+        lines.append(f"halves = torch.nn.functional.pad(codes & 15, (0, {p.k % 2}))")
+        tensors["weight"] = "(halves[..., ::2] | halves[..., 1::2] << 4).byte()"
+    if dtype.bits == 4 and p.k % 2:
+        tensors["weight_shape"] = f"torch.tensor([{p.n}, {p.k}]).expand({(*stack, 2)})"
+    if scales := p.storage.get(SCALES):
+        shape = p.shape(scales)[:0:-1]
+        spread = f".repeat_interleave({p.scale_k}, -1)[..., :{p.k}]" if p.scale_k else ""
+        if p.zero_points:
+            lines += [f"zeros = {drawn(0, 7, *shape)}", f"values -= zeros{spread}"]
+            tensors["weight_zero_point"] = "zeros.char()"
+        lines += [f"scales = {drawn(1, 2, *shape)}", f"values *= scales{spread}"]
+        stored = f"scales.to(torch.{scales.dtype.torch_name})"
+        tensors["weight_scale"] = "(scales + 126).byte()" if dtype == MXFP4 else stored
+    if dtype == NVFP4:
+        tensors["weight_scale_2"] = f'torch.ones({(*stack, 1)}, device="cuda")'
+    config = {"quant_method": "tileprof", "B": dtype.name, "scales": p.epilogue.scales}
+    more = {GROUP_SIZE_FLAG.name: p.scale_k, ZERO_POINTS: p.zero_points}
+    gate = f', activation="{p.epilogue.d_transform}"' * p.epilogue.activation.is_gate
+    return [
+        *lines,
+        "tensors = {",
+        *(f'    "{name}": {source},' for name, source in tensors.items()),
+        "}",
+        f"config = { {**config, **{name: x for name, x in more.items() if x}} }".replace("'", '"'),
+        f"b = tileprof.pack(tensors, config, dtype=torch.{p.a.dtype.torch_name}{gate})",
+    ]
+
+
 def _offsets(p: GemmProblem) -> list[str]:
     return [
         f'sizes = torch.tensor({[*p.group_sizes]}, device="cuda")',
@@ -37,7 +85,7 @@ def _offsets(p: GemmProblem) -> list[str]:
 
 
 def example(p: GemmProblem) -> str:
-    a, b = _input(p, "a"), _input(p, "b")
+    a, b = _input(p, "a"), "values.mT" if p.has_narrow_weights else _input(p, "b")
     read, product = {name: f"{name}.double()" for name, _ in p.operands.others}, f"{a} @ {b}"
     keywords = "".join(f", {name}={name}" for name in read)
     if p.groups:
@@ -55,13 +103,15 @@ def example(p: GemmProblem) -> str:
     made = {
         name: _made(p, x)
         for name, x in p.storage.items()
-        if x.role != OperandRole.OUTPUT and x.content != Content.GROUP_ENDS
+        if x.role not in (OperandRole.OUTPUT, OperandRole.PACKED)
+        and x.content not in (Content.GROUP_ENDS, Content.CODES)
     }
     if p.ldd:
         made["out"], keywords = _made(p, p.storage["d"]), f"{keywords}, out=out"
     lines = [
         "# Whole numbers, so that no sum rounds.",
         *(f"{name} = {source}" for name, source in made.items()),
+        *(_packed(p) if p.has_narrow_weights else []),
         *(_offsets(p) if p.groups else []),
         f"d = kernel(a, b{keywords})",
         "",

@@ -33,6 +33,7 @@ _REOPENED: Mapping[str, Sequence[Sequence[str]]] = {
     "epilogue": [_SCHEDULE, (*_SCHEDULE, *_TILE)],
     "split": [_SPLIT, _TILE],
     "issue": [_THREADS, (*_FAMILY, *_TILE)],
+    "decoding": [("inst_n", *_THREADS), _TILE],
 }
 
 

@@ -44,6 +44,7 @@ _NAMES = {
     "split": "adding up slices of k",
     "repacking": "repacking",
     "issue": "the warps' own instructions",
+    "decoding": "decoding the weights",
 }
 
 
@@ -99,7 +100,8 @@ class _Scored:
         """Follow the real tile order. A wave reads each of its panels once."""
         p, g, (down, across, batches) = self.case.problem, self.tiling, grid.tiles
         wave = max(1, int(_number(g.workers * g.together / g.slices)))
-        whole = (p.m * p.k * p.a.dtype.size, p.n * p.k * p.b.dtype.size)
+        each = p.operands.weights.bytes_each if p.operands.weights else p.b.dtype.size
+        whole = (p.m * p.k * p.a.dtype.size, p.n * p.k * each)
         sizes = (whole[0] / down, whole[1] / across)
         sampled, read = min(down * across, wave * _SAMPLED_WAVES), 0.0
         kept: dict[tuple[int, int], float] = {}
@@ -142,7 +144,7 @@ class _Scored:
         past = "the groups' ends" if p.groups else "the matrices' edges"
         if is_wgmma and kernel.tile.m < WGMMA_M:
             past += f", or in the rest of wgmma's {WGMMA_M} rows"
-        warp = f"warps of {c.cta_m // c.warps_m}x{c.cta_n // c.warps_n}"
+        warp = f"warps of {kernel.tile.m // c.warps_m}x{kernel.tile.n // c.warps_n}"
         reader = f"{joined(kernel.inst[:2])} wgmmas" if is_wgmma else warp
         widths = (self.built.accesses.get(f"copy {x}", {}).get("bytes", 16) for x in "AB")
         l2_bytes, moved = _number(g.l2_bytes) * card.sms, p.bytes + _number(self.terms.extra_bytes)
@@ -162,7 +164,9 @@ class _Scored:
             "spills": f"each thread spills {self.built.spill_bytes:,} bytes of registers",
             "conflicts": _conflicts(self.built),
             "copies": f"a thread copies {min(widths)} bytes at a time, and not 16",
-            "warps": "no other warpgroup multiplies while one promotes its fp8 sums"
+            "warps": f"too few other warpgroups multiply while one decodes its {p.b.dtype} weights"
+            if is_wgmma and p.has_narrow_weights
+            else "no other warpgroup multiplies while one promotes its fp8 sums"
             if is_wgmma
             else "an SM has too few warps to keep it busy",
             "epilogue": "nothing is multiplied while a tile is finished and stored, "
@@ -170,6 +174,8 @@ class _Scored:
             "split": "partial sums are written, waited for and read again",
             "repacking": " and ".join(self._repacked()),
             "issue": "a block loads, multiplies and stores in turn",
+            "decoding": f"each {p.b.dtype} weight becomes {p.a.dtype} in registers, once for every "
+            f"{c.cta_m} rows of A",
         }
 
     def _repacked(self) -> Iterator[str]:

@@ -6,7 +6,7 @@ from ...explain.declarations import Constant, Copy, Declarations, Mma, Shared
 from ..case import GemmCase
 from ..families import multistage_plan, sm90_plan
 from ..families.multistage_plan import MultistageKernel
-from ..families.sm90_plan import Sm90Kernel
+from ..families.sm90_plan import Sm90Kernel, atom_bytes
 from ..kernel import GemmKernel, joined
 
 _TILER = ("CTA_M", "CTA_N", "CTA_K")
@@ -18,6 +18,9 @@ def declarations(case: GemmCase) -> Declarations:
     swapped = ", under --swap_ab" * kernel.swapped
     flags = (f"--cta_{m}{swapped}", f"--cta_{n}{swapped}", "--cta_k")
     constants = [*map(Constant, _TILER, kernel.tile, flags)]
+    if isinstance(kernel, Sm90Kernel | MultistageKernel) and kernel.is_packed(0):
+        comment = "of a stage. Packed weights are copied as they lie, and decoded in registers"
+        constants.append(Constant("A_BYTES", kernel.stage_bytes(0), comment))
     if isinstance(kernel, Sm90Kernel):
         return _of_wgmma(kernel, constants, (m, n))
     warps = [*map(Constant, _WARPS, kernel.warps, (f"--warps_{axis}" for axis in "mnk"))]
@@ -34,23 +37,25 @@ def declarations(case: GemmCase) -> Declarations:
             *warps,
         ],
         _TILER,
-        [Shared(f"s{x}", (_TILER[side], "CTA_K"), layout) for side, x in enumerate("AB")],
-        [
-            Copy(x, kernel.input(side).dtype, kernel.input(side).inner)
-            for side, x in enumerate("AB")
-        ],
+        [Shared(f"s{x}", (_TILER[side], "CTA_K"), layout) for side, x in _tiled(kernel)],
+        [Copy(x, kernel.input(side).dtype, kernel.input(side).inner) for side, x in _tiled(kernel)],
         _fma(kernel) if kernel.is_simt else _mma(kernel, "mma.sync", "", threads=(_WARPS, None)),
     )
 
 
+def _tiled(kernel: GemmKernel) -> list[tuple[int, str]]:
+    """Return the sides and names of the inputs that have a layout in shared memory."""
+    return [(side, name) for side, name in enumerate("AB") if not kernel.is_packed(side)]
+
+
 def _mma(kernel: GemmKernel, kind: str, remark: str, **more: Any) -> Mma:
-    o = kernel.operands
+    types = (kernel.mma_type(0), kernel.mma_type(1), kernel.operands.accum)
     flags = (
         "--op_class=simt"
         if kernel.is_simt
         else f"--inst_m, --inst_n, --inst_k: {kind} {joined(kernel.inst)}"
     )
-    return Mma(kind, (o.a.dtype, o.b.dtype, o.accum), kernel.inst, flags + remark, **more)
+    return Mma(kind, types, kernel.inst, flags + remark, **more)
 
 
 def _fma(kernel: MultistageKernel) -> Mma:
@@ -78,15 +83,18 @@ def _of_wgmma(kernel: Sm90Kernel, constants: list[Constant], axes: tuple[str, st
         *map(Constant, clusters, kernel.cluster, (f"--cluster_{axis}" for axis in axes)),
         Constant("CONSUMERS", kernel.consumers, "--consumers"),
     ]
-    atoms = (f"TMA's swizzle for rows of {sm90_plan.atom_bytes(kernel, x)} bytes" for x in (0, 1))
+    swizzle, k_major = "TMA's swizzle for rows of {} bytes".format, [bool(x.inner) for x in inputs]
     remark = f"; each consumer repeats it over {joined(sm90_plan.group_tile(kernel))}"
     return Declarations(
         constants,
         _TILER,
         [
-            Shared(f"s{x}", (y, "CTA_K", "STAGES"), z)
-            for x, y, z in zip("AB", _TILER, atoms, strict=False)
+            Shared(f"s{x}", (_TILER[side], "CTA_K", "STAGES"), swizzle(atom_bytes(kernel, side)))
+            for side, x in _tiled(kernel)
         ],
-        [Copy("AB"[side], x.dtype, x.inner, clusters[1 - side]) for side, x in enumerate(inputs)],
-        _mma(kernel, "wgmma", remark, k_major=tuple(bool(x.inner) for x in inputs)),
+        [
+            Copy(x, inputs[side].dtype, inputs[side].inner, clusters[1 - side])
+            for side, x in _tiled(kernel)
+        ],
+        _mma(kernel, "wgmma", remark, k_major=tuple(k_major), a_in_registers=kernel.is_packed(0)),
     )

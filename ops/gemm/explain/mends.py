@@ -7,7 +7,7 @@ from ...arith import round_up
 from ...dtypes import F32, TF32
 from ...explain.analysis import Mend
 from ..fields import PITCH_FLAGS
-from ..operands import TMA_ALIGN
+from ..operands import TMA_ALIGN, Content
 from ..problem import GemmProblem
 
 _UNALIGNED = "keeps cuBLAS from its fastest kernels"
@@ -32,7 +32,7 @@ def _padded(p: GemmProblem) -> Iterator[Mend]:
     old = {}
     for name, tensor in p.storage.items():
         lines, vector = p.lines(tensor), 8 * TMA_ALIGN // tensor.dtype.bits
-        if name not in PITCH_FLAGS or lines.pitch % vector == 0:
+        if name not in PITCH_FLAGS or tensor.content == Content.CODES or lines.pitch % vector == 0:
             continue
         extent = tensor.extents[tensor.inner]
         assert extent

@@ -21,7 +21,8 @@ def analysis(case: GemmCase, card: Card) -> Analysis:
 
     modes = "A is (m,k,batch), B is (n,k,batch)"
     if case.config.swap_ab:
-        modes = "swapped: A is the problem's B, as (n,k,batch), and D is (n,m,batch)"
+        form = "packed" if case.problem.has_narrow_weights else "as (n,k,batch)"
+        modes = f"swapped: A is the problem's B, {form}, and D is (n,m,batch)"
     grid = _grid(case, card)
     return Analysis(
         grid,

@@ -91,12 +91,8 @@ REPORT_FLAGS = [
     Flag("gemm_kind", _gemm_kind, "", "", means={"grouped": OTHER_NAMES["grouped_gemm"]}),
     Flag("runtime_input_datatype_a", _NO_RUN_TIME_TYPES, "", ""),
     Flag("runtime_input_datatype_b", _NO_RUN_TIME_TYPES, "", ""),
-    Flag(
-        "enable_sm90_mixed_dtype_shuffle_test",
-        _only("false", "there are no such kernels", "0", "f"),
-        "",
-        "",
-    ),
+    # It only lets cutlass_profiler run kernels for reordered weights, and ours all are.
+    Flag("enable_sm90_mixed_dtype_shuffle_test", booleans, "", "", is_switch=True),
     *(Flag(f"cluster_{axis}_fallback", integers(0), "", "") for axis in "mnk"),
     *(
         Flag(

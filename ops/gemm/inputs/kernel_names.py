@@ -2,6 +2,7 @@
 
 cutlass_tensorop_[C_]s16816gemm[_A]_256x128_32x3_tn_align8
 cutlass3x_sm90_tensorop_gemm_A_B_sums_C_D_128x256x64_2x1x1_0_tnn_align8_warpspecialized_pingpong
+cutlass3x_sm90_tensorop_gemm_s4_B_sums_C_D_scl_shfl_128x128x64_1x2x1_0_tnn_align32_warpspecialized
 tileprof_cooperative_A_B_sums_C_D_128x256x64_2x1_4_tnt_warps4x2x1_inst64x256x16_align8x8x8
 """
 
@@ -9,17 +10,35 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ...dtypes import DTYPES, F16, F32, F64, S8, S32, TF32, DType
-from ...errors import BadValue
+from ...dtypes import (
+    BF16,
+    DTYPES,
+    F16,
+    F32,
+    F64,
+    FOUR_BITS,
+    FP8,
+    MXFP4,
+    NVFP4,
+    S4,
+    S8,
+    S32,
+    TF32,
+    DType,
+)
+from ...errors import BadValue, Refusal
 from ...flags.kernel_names import Flags, Pattern
 from ...flags.problem_fields import declaration
 from ...flags.values import FOREIGN_TYPE, TYPE_ALIASES
 from ...protocol import Case
 from ..epilogue import ACTIVATIONS, Epilogue
 from ..families.catalog import FAMILIES
+from ..families.narrow.family import NARROW
 from ..groups import MAX_GROUPS
 from ..instructions import WGMMA_M
 from ..operands import VOID, MatrixFlag
+from ..scales import GROUP, NONE
+from ..weights.formats import GROUP_SIZE_FLAG, WIDE, ZERO_POINTS, is_narrow, weight_format
 from .cublas_names import as_cutlass_name
 
 _SUMS = {"h": F16, "s": F32, "d": F64, "i": S32}
@@ -31,6 +50,14 @@ _SCALE_BLOCKS = {"A": "1x128", "B": "128x128"}
 _ACTIVATIONS = {name.replace("_", ""): name for name in ACTIVATIONS}
 _EPILOGUE_FLAGS = {flag.name: flag for flag in declaration(Epilogue).values()}
 _ENDS = ("", "*")
+_FOUR_BITS = {x.name: x for x in FOUR_BITS}
+# CUTLASS's mixed-input kernels have one group for all of k.
+_CONVERSIONS: dict[str, Flags] = {
+    "shfl": {},
+    "cvt": {"scales": NONE},
+    "scl": {"scales": "row"},
+    "sclzr": {"scales": "row", ZERO_POINTS: True},
+}
 _LACKING = {
     r"sm1\d\d[af]?|[12]sm": "an SM100 or later kernel, and tileprof has none of their instructions",
     r"[cgz]\w*gemm|\w*complex|planar": "a complex GEMM, which tileprof lacks",
@@ -40,12 +67,17 @@ _LACKING = {
         "an operation that tileprof lacks"
     ),
     r"\w*ue\dm\dxe\dm\d": "a microscaled type, which tileprof lacks",
-    FOREIGN_TYPE.pattern + r"|u?e\dm\d": "a complex or sub-byte type, which tileprof lacks",
+    FOREIGN_TYPE.pattern + r"|u?e\dm\d": (
+        "a complex or sub-byte type; tileprof has only 4-bit weights, beside f16 or bf16"
+    ),
 }
 
 
 class GemmPattern(Pattern):
     """A matrix's type and layout are fixed apart, as "A type" and "A layout"."""
+
+    granule = 0  # Of narrow weights' scales. Groups of several sizes have the same one.
+    is_mixed = False  # Whether it says that the weights are narrow, whatever their type.
 
     def applied(self, flags: Flags) -> dict[str, Any]:
         given = {name: value for name, value in flags.items() if name not in "ABCD"}
@@ -56,6 +88,10 @@ class GemmPattern(Pattern):
             parts = {f"{name} type": VOID if void else dtype, f"{name} layout": layout}
             given |= {part: value for part, value in parts.items() if value}
         merged = super().applied(given)
+        if merged.keys().isdisjoint({"A type", "B type"}) and self.is_mixed:
+            merged |= {"A type": S4, "B type": BF16}
+        elif "B type" not in merged and self.fixed.get("schedule") == NARROW.name:
+            merged["B type"] = S4
         is_written = "problem_sizes" in given or given.get("group_sizes", "")[:1].isdigit()
         if is_written and "num_groups" not in given:
             merged.pop("num_groups", None)
@@ -69,7 +105,18 @@ class GemmPattern(Pattern):
                 merged[name] = MatrixFlag(None if dtype == VOID else dtype, layout, dtype == VOID)
         if elements := merged.pop("align", None):
             source = merged.get("A", MatrixFlag()).dtype or F16
-            merged.setdefault("copy_bytes", min(16, elements * source.size))
+            merged.setdefault("copy_bytes", min(16, max(1, source.bytes_of(elements))))
+        size = merged.get(GROUP_SIZE_FLAG.name)
+        if self.granule and size and weight_format(F16, S8, size, False).granule != self.granule:
+            raise Refusal(
+                f"--kernels={self.text} has a scale for every {self.granule} values of k, and "
+                f"the flags give {size}; leave one of them out",
+                {GROUP_SIZE_FLAG.name: None},
+            )
+        a, b = (merged.get(name, MatrixFlag()).dtype for name in "AB")
+        if self.is_mixed or ("tileprof" not in self.text and (is_narrow(a, b) or is_narrow(b, a))):
+            for name, value in (("schedule", NARROW.name), ("swap_ab", True)):
+                merged[name] = given.get(name, value)
         return merged
 
     def values(self, case: Case) -> Flags:
@@ -88,7 +135,9 @@ def read_name(text: str) -> GemmPattern:
 
 
 def _dtype(piece: str) -> DType | str | None:
-    return VOID if piece == VOID else DTYPES.get(TYPE_ALIASES.get(piece, piece))
+    if piece == VOID:
+        return VOID
+    return _FOUR_BITS.get(piece) or DTYPES.get(TYPE_ALIASES.get(piece, piece))
 
 
 def _numbers(piece: str) -> list[int]:
@@ -126,6 +175,9 @@ class _Reader:
             r"groups([1-9]\d{1,3})|grouped": self._grouped,
             _SCALED: self._scaled,
             r"blockwise": lambda: self.fixed.update(scales="block"),
+            f"({'|'.join(_CONVERSIONS)})": self._conversion,
+            r"every(16|32|64|128)": self._granule,
+            r"zeropoints": lambda: self.fixed.update({ZERO_POINTS: True}),
             r"clusterk([2-8])": self._cluster_split,
             r"(serial|parallel|stream)k?": self._split,
             r"(swap|pdl|fastaccum)": self._switch,
@@ -224,6 +276,11 @@ class _Reader:
         is_c = len(run) == 1 and re.fullmatch(r"[hsdi]\d*(\w*gemm)?", self.following)
         start = 3 if is_c else 3 - run.index(VOID) if VOID in run else 0
         start = 2 if after_inputs else start
+        if narrow := next((x for x in run if x in FOUR_BITS), None):
+            is_own = self.own or narrow in (MXFP4, NVFP4)
+            if not (is_own or any(x in (*WIDE, *FP8) for x in run[:2])):
+                raise _unreadable(str(narrow))
+            start = int(is_own and run[0] == narrow)
         if start < 0 or start + len(run) > len(_TYPE_ORDER):
             raise BadValue(f"cannot read the types from {first} on as A, B, sums, C and D")
         for name, dtype in zip(_TYPE_ORDER[start:], run, strict=False):
@@ -288,6 +345,15 @@ class _Reader:
     def _epilogue(self, flag: str, value: str) -> None:
         (self.fixed[flag],) = _EPILOGUE_FLAGS[flag].parse(value)
 
+    def _conversion(self, name: str) -> None:
+        self.pattern.is_mixed = True
+        self.fixed |= _CONVERSIONS[name]
+
+    def _granule(self, size: str) -> None:
+        """Zero points are stored by granules too, where there are no groups."""
+        if self.fixed.get("scales", GROUP) == GROUP:
+            self.pattern.granule = self.usual[GROUP_SIZE_FLAG.name] = int(size)
+
     def _grouped(self, most: str | None) -> None:
         self.usual["num_groups"] = min(MAX_GROUPS, int(most or 1))
         if not most:
@@ -316,7 +382,16 @@ class _Reader:
             self.usual = {"swap_ab": False, **self.usual}
             if "split_k_mode" not in self.fixed:
                 self.usual["split_k_slices"] = 1
+            if self.fixed.get("B type") in FOUR_BITS:
+                self.usual["scales"] = NONE
             self.pattern.usual = self.usual
+        a, b = (self.fixed.get(f"{name} type") for name in "AB")
+        if (is_narrow(a, b) or is_narrow(b, a)) and not self.own:
+            if self.fixed.get("schedule") == "pingpong":
+                self.usual.pop("consumers", None)
+                self.pattern.notices.append("in place of pingpong, the warpgroups share each tile")
+            if self.fixed.get("schedule") == "multistage":  # These kernels only convert.
+                self.usual["scales"] = NONE
         return self.pattern
 
 

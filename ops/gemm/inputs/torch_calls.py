@@ -1,5 +1,6 @@
 """The problems of torch's matrix products. Traces and `tileprof.record` both come here."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import partial
@@ -7,8 +8,10 @@ from typing import Any
 
 from ...arith import ceil_div
 from ...calls import Listed, TensorInfo, TorchCall, Unlisted
+from ...columns import text
 from ...dtypes import F16, F32, dtype_named
-from ..scales import SCALE_BLOCK
+from ..scales import GROUP, SCALE_BLOCK
+from ..weights.packed_flags import packed_texts
 from .products import product, size_words
 
 Flags = dict[str, object]
@@ -17,6 +20,8 @@ Flags = dict[str, object]
 _NUMBERED = {1: "s8", 3: "s32", 5: "f16", 6: "f32", 7: "f64", 15: "bf16", 23: "e5m2", 24: "e4m3"}
 _RECIPES = {((0,), (0,)): "tensor", ((1,), (1,)): "row", ((4,), (5,)): "block"}  # ScalingType's
 _ROUTED = "the sizes of their groups are not recorded, so the rows are routed at random"
+_ADDED = "their zero points are floats that are added after scaling, and the rows' are integers"
+_OURS = "tileprof runs it already"
 _KERNEL = re.compile(r"gemm|gemv|nvjet|triton_tem_\w*mm", re.IGNORECASE)
 _OTHER_KERNEL = re.compile(r"conv|implicit|fprop|[dw]grad|attn|attention|fmha", re.IGNORECASE)
 
@@ -136,6 +141,60 @@ def _fused(names: str, call: TorchCall) -> Listed:
     return _listed(call, given, {**more, "num_groups": b.sizes[0]}, _ROUTED)
 
 
+def _narrow(x: TensorInfo, n: int, flags: Flags, *remarks: str) -> Listed:
+    """The weights are packed, so their own strides say nothing. `flags` give their format."""
+    *leading, k = x.sizes
+    a = x if len(leading) == 1 else TensorInfo(x.dtype, (math.prod(leading), k), (k, 1))
+    matrices = {
+        "B": TensorInfo(x.dtype, (k, n), None),
+        "D": TensorInfo(x.dtype, (a.sizes[0], n), None),
+    }
+    listed = product({"A": a, **matrices}, {}, *remarks)
+    more = {name: text(value) for name, value in flags.items()}
+    return listed._replace(flags=listed.flags and {**listed.flags, **more})
+
+
+def _int4(call: TorchCall) -> Listed:
+    """The scales and zero points are (groups, n, 2)."""
+    given = _named(call, "a b size scales")
+    groups, n, _ = given["scales"].sizes
+    size = given["size"] or given["a"].sizes[-1] // groups
+    flags = {"B": "u4:column", "scales": GROUP, "scale_vec_size_k": size, "zero_points": True}
+    return _narrow(given["a"], n, flags, _ADDED)
+
+
+def _int8(call: TorchCall) -> Listed:
+    given = _named(call, "a b scales")
+    return _narrow(given["a"], given["b"].sizes[0], {"B": "s8:column", "scales": "row"})
+
+
+def _mixed(call: TorchCall) -> Listed:
+    """4-bit weights have half as many bytes as there are scales."""
+    given = _named(call, "a b scales bias activation")
+    (n,), activation = given["scales"].sizes, given["activation"]
+    flags: Flags = {"B": f"s{8 * given['b'].sizes[1] // n}:column", "scales": "row"}
+    return _narrow(given["a"], n, flags | _finishing(given["bias"], activation))
+
+
+def _finishing(bias: object, activation: object) -> Flags:
+    return {
+        **({"bias": "n"} if bias else {}),
+        **({"d_transform": activation} if activation else {}),
+    }
+
+
+def _own_linear(call: TorchCall) -> Listed:
+    """A packed weight has no layer of torch's that could be recorded in its place."""
+    given = _named(call, "a b bias activation key packing")
+    if not given["packing"]:
+        raise Unlisted(call.name, _OURS)
+    texts = packed_texts(given["packing"])
+    flags: Flags = {name: x for name, x in texts.items() if name not in ("A", "n", "k")}
+    return _narrow(
+        given["a"], int(texts["n"]), flags | _finishing(given["bias"], given["activation"])
+    )
+
+
 def _refused(reason: str, call: TorchCall) -> Listed:
     raise Unlisted(call.name, reason)
 
@@ -156,10 +215,9 @@ _ATEN: dict[str, Callable[[TorchCall], Listed]] = {
     "_int_mm": partial(_mm, result="s32"),
     "_addmm_activation": _addmm_activation,
     **{name: partial(_fused, names) for name, names in _FUSED.items()},
-    **dict.fromkeys(
-        ("_weight_int4pack_mm", "_weight_int8pack_mm", "_mixed_dtypes_linear"),
-        partial(_refused, "its weights are narrower than its inputs"),
-    ),
+    **dict.fromkeys(("_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu"), _int4),
+    "_weight_int8pack_mm": _int8,
+    "_mixed_dtypes_linear": _mixed,
     **dict.fromkeys(
         ("_cslt_sparse_mm", "_sparse_semi_structured_mm", "_sparse_semi_structured_addmm"),
         partial(_refused, "an operand is sparse"),
@@ -169,6 +227,7 @@ TORCH_OPS: dict[str, Callable[[TorchCall], Listed]] = {
     **{f"aten::{name}": read for name, read in _ATEN.items()},
     **dict.fromkeys(
         (f"tileprof::{name}{form}" for name in ("gemm", "linear") for form in ("", "_out")),
-        partial(_refused, "tileprof runs it already"),
+        partial(_refused, _OURS),
     ),
+    "tileprof::linear": _own_linear,
 }

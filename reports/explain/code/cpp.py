@@ -57,7 +57,7 @@ def _atom(mma: Mma) -> str:
         return f"SM{arch}_{shape}_{sums}{a}{b}{sums}_TN"
     majors = ", ".join(f"GMMA::Major::{'K' if x else 'MN'}" for x in mma.k_major)
     ending = f"<{majors}>" if source.size == 2 else "_TN" if source == S8 else "_TN<>"
-    return f"SM90_{shape}_{sums}{a}{b}_SS{ending}"
+    return f"SM90_{shape}_{sums}{a}{b}_{'RS' if mma.a_in_registers else 'SS'}{ending}"
 
 
 class Cpp(Language):

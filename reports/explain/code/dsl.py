@@ -67,7 +67,8 @@ def _operation(mma: Mma) -> str | None:
         return call("cute.nvgpu.MmaUniversalOp", _type(sums))
     if mma.kind == "wgmma":
         majors = (f"cute.nvgpu.OperandMajorMode.{'K' if x else 'MN'}" for x in mma.k_major)
-        rest = (_type(sums), shape, "warpgroup.OperandSource.SMEM", *majors)
+        source = "RMEM" if mma.a_in_registers else "SMEM"
+        rest = (_type(sums), shape, f"warpgroup.OperandSource.{source}", *majors)
         if a.size == 1:
             return call(f"warpgroup.Mma{'I' if a == S8 else 'F'}8Op", _type(a), _type(b), *rest)
         return call("MmaTF32Op" if a == TF32 else "warpgroup.MmaF16BF16Op", _type(a), *rest)

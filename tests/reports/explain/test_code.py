@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import H100, case
+from tileprof.ops.gemm.families.multistage_plan import MultistageKernel
 from tileprof.ops.hardware.accesses import offsets
 from tileprof.profiles.build.builder import Builder, LocalCompilers
 from tileprof.profiles.build.cache import Cache
@@ -28,6 +29,8 @@ LINES = [
     f"gemm A=bf16:column inst_m=64 {SMALL} cluster_m=2 swap_ab=0",
     f"gemm A=tf32 inst_m=64 {SMALL} swap_ab=1",
     f"gemm A=e4m3 inst_m=64 {SMALL} swap_ab=0",
+    f"gemm B=s4 inst_m=64 {SMALL} cta_k=64 warps_n=2",
+    f"gemm B=mxfp4 inst_m=16 {SMALL} cta_k=64 warps_m=4 warps_n=2",
     "gemm m=32 n=32 k=32 batch_count=99 schedule=block",
     "transpose variant=swizzled",
     "transpose variant=tma",
@@ -59,6 +62,14 @@ def evaluated(cache_dir, tmp_path_factory):
     return {x: (facts[x], json.loads(Path(f"{paths[x]}.json").read_text())) for x in LINES}
 
 
+@pytest.mark.parametrize("line", [x for x in LINES if " B=s4" in x or " B=mxfp4" in x])
+def test_a_narrow_kernel_is_explained(evaluated, line):
+    facts, found = evaluated[line]
+    assert found["fragments"]["A"].startswith("((4,8")  # It is in the threads' registers.
+    assert facts.costs["copy A"].conflicts is None
+    assert 0 < facts.diagnosis.microseconds < 100
+
+
 def held(note, thread, inner=0, vector=1):
     """The coordinates of a thread's values, by the record."""
     origin = offsets(note["layout"], 0)[thread]
@@ -82,7 +93,8 @@ def test_the_programs_layouts_are_the_kernels(evaluated, line):
     facts, found = evaluated[line]
     record, kernel = facts.record, facts.case.kernel
     assert found["tiler"] == str(tuple(kernel.tile))
-    for name in ("s1",) if line.startswith("transpose") else ("sA", "sB"):
+    inputs = "B" if getattr(kernel, "schedule", "") == "narrow" else "AB"  # Its A is packed.
+    for name in ("s1",) if line.startswith("transpose") else [f"s{x}" for x in inputs]:
         note = record["shared"][name]
         if note["swizzle"][0] and note["on"] == "pointer":
             layout, pointer, bits = found[name]
@@ -90,8 +102,8 @@ def test_the_programs_layouts_are_the_kernels(evaluated, line):
             assert (layout, bits) == (plain_text(note), 8 * note["element"])
         else:
             assert found[name] == shared_text(note)
-    for side, name in enumerate("AB" if getattr(kernel, "schedule", "") == "multistage" else ""):
-        note, operand = record["accesses"][f"copy {name}"], kernel.input(side)
+    for name in inputs if isinstance(kernel, MultistageKernel) else "":
+        note, operand = record["accesses"][f"copy {name}"], kernel.input("AB".index(name))
         for thread, coordinates in found[f"copy_{name.lower()}"].items():
             vector = note["bytes"] // operand.dtype.size
             assert coordinates == held(note, int(thread), operand.inner, vector)
@@ -119,7 +131,7 @@ def test_the_cpp_program_prints_the_same_layouts(evaluated, line, tmp_path):
 @pytest.mark.parametrize("line", [x for x in LINES if "inst_m=64" in x])
 def test_a_hopper_tiles_swizzle_is_on_the_pointer_in_bytes(evaluated, line):
     facts, found = evaluated[line]
-    assert ",4,3>" in found["sA"][1]
+    assert ",4,3>" in found["sB"][1]
     bits = 8 * facts.case.problem.a.dtype.size
     assert f",4,3>{{}},smem_ptr_flag_bits<{bits}>" in "".join(program(facts, Cpp()).split())
 

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
+from ...epilogue import ACTIVATIONS, IDENTITY, Transform
 from .dataflow import Product
 from .labels import named
 from .layer import Fields, Heads, Layer
@@ -77,7 +80,7 @@ def _layer(x: Product, model: MetaModel, modules: dict[str, nn.Module]) -> Layer
     layer = Layer(
         path,
         tuple(dict.fromkeys(stored)),
-        *(x.n, x.k, 1 if is_stack else x.calls, x.source, x.has_bias, x.activation),
+        *(x.n, x.k, 1 if is_stack else x.calls, x.source, x.has_bias, _activation(x, around[0])),
         gate=x.gate[0].weight if len({*x.gate}) == 2 else None,
         is_module=isinstance(around[0], nn.Linear) or type(around[0]).__name__ == "Conv1D",
         heads=Heads(*(_number(around, names) for names in (_HEADS, _PAIRS, _HEAD_SIZE))),
@@ -88,6 +91,19 @@ def _layer(x: Product, model: MetaModel, modules: dict[str, nn.Module]) -> Layer
     )
     ran_alone = bool(x.run) and not f"{layer.block}.".startswith(f"{x.run}.")
     return layer._replace(source=None) if ran_alone else layer
+
+
+def _activation(x: Product, holder: nn.Module) -> str:
+    """Experts apply their gate in a method of its own. A clamped one is known by its values."""
+    apply, name = getattr(holder, "_apply_gate", None), "swiglu_clamped"
+    if x.activation != IDENTITY or not (apply and x.weight.endswith("gate_up_proj")):
+        return x.activation
+    gate, sums = ACTIVATIONS[name], torch.linspace(-24, 24, 64, device="cpu")[None]
+    opened, linear = gate.halves(sums)
+    with suppress(RuntimeError):  # It may need a parameter, which has no values here.
+        if apply(sums.clone()).allclose(gate(opened) * Transform(gate.linear)(linear)):
+            return name
+    return IDENTITY
 
 
 def _top_k(x: Product, around: list[Any], matrices: int) -> int:

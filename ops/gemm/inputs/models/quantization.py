@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import translate
+from functools import partial
 from typing import Any, NamedTuple
 
 from ....errors import BadValue
 from ...scales import SCALE_BLOCK
 from .labels import ROUTERS
-from .layer import Cells, Fields, Layer
+from .layer import Cells, Fields, Heads, Layer
 
 # Files in which some quantizers write, beside a config that says nothing, and their methods.
 BESIDE = {
@@ -22,22 +23,26 @@ _IGNORED = (
 )
 _LANGUAGE_MODELS = ("model.language_model.", "language_model.model.")
 _BLOCK = [SCALE_BLOCK, SCALE_BLOCK]
-_WHOLE_K = -1
+_WHOLE_K, _WHOLE_TENSOR = -1, 0  # In place of the size of a group.
+_OWN_FLAGS = ("B", "scales", "scale_vec_size_k", "zero_points")
 
 
 class Format(NamedTuple):
     name: str
     cells: Cells
+    variant: str = ""  # How the method lays out its tensors, where it has several ways.
 
-    def flags(self, dtype: str, k: int) -> Cells:
+    def flags(self, dtype: str) -> Cells:
         """Return them for a layer of a model of that type."""
-        cells = dict(self.cells)
-        if cells.get("scale_vec_size_k") == str(_WHOLE_K):
-            cells["scale_vec_size_k"] = str(k)
-        return {**cells, "D": dtype} if "A" in cells else cells
+        return {**self.cells, "D": dtype} if "A" in self.cells else self.cells
 
 
 Choice = Callable[[Layer], Format | None]
+Rules = list[tuple[Callable[[Layer], object], Format | None]]  # The first that matches holds.
+
+
+def _always(found: Format | None) -> Rules:
+    return [(lambda x: True, found)]
 
 
 def _both(dtype: str, scales: str) -> Format:
@@ -46,7 +51,8 @@ def _both(dtype: str, scales: str) -> Format:
 
 def _weights(dtype: str, group: int, has_zeros: bool = False) -> Format:
     """The inputs stay as they are."""
-    cells = {"B": dtype, "scales": "group", "scale_vec_size_k": str(group)}
+    cells = {"B": dtype, "scales": {_WHOLE_K: "row", _WHOLE_TENSOR: "tensor"}.get(group, "group")}
+    cells |= {"scale_vec_size_k": str(group)} if group > 0 else {}
     name = f"{dtype} weights{' with zero points' * has_zeros}"
     return Format(name, cells | ({"zero_points": "true"} if has_zeros else {}))
 
@@ -121,44 +127,47 @@ def _runs(parts: Sequence[str]) -> Iterable[str]:
             yield ".".join(parts[start:end])
 
 
-def _fp8(q: Fields) -> Choice:
+def _fp8(q: Fields) -> Rules:
     dtype = f"f{_field(q, 'fmt', str, 'e4m3')}"
     block = _field(q, "weight_block_size", list, [])
     found = _both(dtype, "block" if block else "tensor")
     if block not in ([], _BLOCK) or dtype not in ("fe4m3", "fe5m2"):
         found = _other(f"{dtype} in blocks of {block}")
     if q.get("activation_scheme") == "none":
-        found = _weights(dtype, block[-1] if block else _WHOLE_K)
-    experts = _MXFP4 if q.get("expert_dtype") == "fp4" else found
-    return lambda x: experts if x.experts else found
+        found = _weights(dtype, block[-1] if block else _WHOLE_TENSOR)
+    experts = _MXFP4._replace(variant="fp4 experts") if q.get("expert_dtype") == "fp4" else found
+    return [(lambda x: x.experts, experts), *_always(found)]
 
 
-def _awq(q: Fields) -> Choice:
+def _awq(q: Fields) -> Rules:
     bits = _field(q, "bits", int, _field(q, "w_bit", int, 4))
     group = _group(q, _group(q, 128, "q_group_size"))
     found = _integers(bits, group, _field(q, "zero_point", bool, True))
-    return lambda x: found
+    variant = _field(q, "version", str, _field(q, "format", str, "gemm")).lower()
+    return _always(found._replace(variant="llm-awq" if q.get("backend") == "llm-awq" else variant))
 
 
 def _integers(bits: int, group: int, has_zeros: bool) -> Format:
     """Without zero points, a stored number less its midpoint is a signed one."""
     if bits == 4:
         return _weights("u4" if has_zeros else "s4", group, has_zeros)
-    if bits == 8 and not has_zeros:
-        return _weights("s8", group)
+    if bits == 8:
+        return _weights("s8", group, has_zeros)
     return _other(f"{bits}-bit weights{' with zero points' * has_zeros}")
 
 
-def _gptq(q: Fields) -> Choice:
-    """It quantizes the language model's blocks, and stores zero points even if symmetric."""
+def _gptq(q: Fields) -> Rules:
+    """It quantizes the language model's blocks. A symmetric layer's zero points say nothing."""
+    variant = _field(q, "checkpoint_format", str, _field(q, "format", str, "gptq")).lower()
+    variant = "marlin" if q.get("is_marlin_format") else variant
 
     def of(fields: Fields) -> Format:
         bits = _field(fields, "bits", int)
-        has_zeros = bits == 4 or not _field(fields, "sym", bool, True)
-        return _integers(bits, _group(fields, 128), has_zeros)
+        has_zeros = not _field(fields, "sym", bool, bits != 4)
+        return _integers(bits, _group(fields, 128), has_zeros)._replace(variant=variant)
 
     usual, dynamic = of(q), _field(q, "dynamic", dict, {})
-    rules = [
+    rules: Rules = [
         (
             _matcher([f"re:{name.removeprefix('-:').removeprefix('+:')}"]),
             None if name.startswith("-:") else of({**q, **_field(dynamic, name, dict, {})}),
@@ -168,12 +177,10 @@ def _gptq(q: Fields) -> Choice:
     listed = _field(q, "modules_in_block_to_quantize", list, [])
     is_listed = _matcher(x for step in listed for x in (step if isinstance(step, list) else [step]))
 
-    def choose(x: Layer) -> Format | None:
-        if x.tower or (listed and not is_listed(x) and x.role != "lm_head"):
-            return None
-        return next((found for matches, found in rules if matches(x)), usual)
+    def is_left(x: Layer) -> object:
+        return x.tower or (listed and not is_listed(x) and x.role != "lm_head")
 
-    return choose
+    return [(is_left, None), *rules, *_always(usual)]
 
 
 def _scheme(group: Fields) -> Format | None:
@@ -185,8 +192,11 @@ def _scheme(group: Fields) -> Format | None:
     by = _field(weights, "strategy", str, "group" if weights.get("group_size") else "tensor")
     block = _field(weights, "block_structure", list, _BLOCK)
     has_zeros = not _field(weights, "symmetric", bool, True)
-    size = _group(weights) if "group" in by else block[-1] if by == "block" else _WHOLE_K
+    sizes = {"block": block[-1], "channel": _WHOLE_K, "tensor": _WHOLE_TENSOR}
+    size = _group(weights) if "group" in by else sizes.get(by)
     name = f"{kind[0]}{kind[1]} weights by {by}"
+    if size is None:
+        return _other(name)
     if kind == ("float", 4):  # Hopper has no 4-bit arithmetic, so engines leave the inputs be.
         return {16: _NVFP4, 32: _MXFP4}.get(size, _other(name))
     if not inputs:
@@ -204,59 +214,66 @@ def _scheme(group: Fields) -> Format | None:
     return _other(f"{name}, with {input_kind[0]}{input_kind[1]} inputs by {inputs_by}")
 
 
-def _compressed_tensors(q: Fields) -> Choice:
+def _compressed_tensors(q: Fields) -> Rules:
     """A target that names layers goes before one that names their class."""
     groups = _field(q, "config_groups", dict, {})
-    by_name, by_class = [], []
+    by_name: Rules = []
+    by_class: Rules = []
     for name in groups:
         group = _field(groups, name, dict)
         targets, found = _field(group, "targets", list, ["Linear"]), _scheme(group)
+        variant = _field(group, "format", str, _field(q, "format", str, ""))
+        variant = "transformed" if q.get("transform_config") else variant
+        found = found and found._replace(variant=variant)
         by_name.append((_matcher(targets), found))
-        by_class += [(x, found) for x in targets if re.fullmatch(r"[A-Z]\w*", x)]
-
-    def choose(x: Layer) -> Format | None:
-        named = (found for matches, found in by_name if matches(x))
-        classes = (found for name, found in by_class if _is_of_class(x, name))
-        return next(named, next(classes, None))
-
-    return choose
+        classes = (x for x in targets if re.fullmatch(r"[A-Z]\w*", x))
+        by_class += [(partial(_is_of_class, x), found) for x in classes]
+    return [*by_name, *by_class]
 
 
-def _is_of_class(x: Layer, name: str) -> bool:
+def _is_of_class(name: str, x: Layer) -> bool:
     if x.role == "lm_head":
         return False
     return name in ("Linear", "Conv1D") or bool(x.experts and re.search("Experts|MoE", name))
 
 
-def _modelopt(q: Fields) -> Choice:
+def _modelopt(q: Fields) -> Rules:
     def of(fields: Fields) -> Format | None:
         if not (algorithm := _field(fields, "quant_algo", str, "").upper()):
             return None  # Only the cache of keys and values is quantized.
+        found = _MODELOPT.get(algorithm, _other(algorithm))
         if algorithm in ("W4A16_AWQ", "INT4_AWQ"):
-            return _integers(4, _group(fields, 128), _field(fields, "has_zero_point", bool, False))
-        return _MODELOPT.get(algorithm, _other(algorithm))
+            found = _integers(4, _group(fields, 128), _field(fields, "has_zero_point", bool, False))
+        return found._replace(variant=algorithm)
 
     if layers := _field(q, "quantized_layers", dict, {}):
         names: dict[str, tuple[Format | None, list[str]]] = {}
         for name in layers:
             found = of(_field(layers, name, dict))
             names.setdefault(repr(found), (found, []))[1].append(name)
-        rules = [(_matcher(listed), found) for found, listed in names.values()]
-        return lambda x: next((found for matches, found in rules if matches(x)), None)
+        return [(_matcher(listed), found) for found, listed in names.values()]
     if "quant_algo" not in q and "config_groups" in q:
         return _compressed_tensors(q)
-    usual = of(q)
-    return lambda x: usual
+    return _always(of(q))
 
 
-_METHODS: Mapping[str, Callable[[Fields], Choice]] = {
+def _own(q: Fields) -> Rules:
+    """The record holds the flags themselves."""
+    if unknown := q.keys() - {"quant_method", "expert_dtype", *_OWN_FLAGS}:
+        raise BadValue(f"{min(unknown)} is none of {', '.join(_OWN_FLAGS)}")
+    cells = {name: str(q[name]).lower() for name in _OWN_FLAGS if q.get(name) is not None}
+    return _always(Format(f"{_field(q, 'B', str)} weights", cells))
+
+
+_METHODS: Mapping[str, Callable[[Fields], Rules]] = {
     "fp8": _fp8,
-    "fbgemm_fp8": lambda q: lambda x: _both("fe4m3", "row"),
+    "fbgemm_fp8": lambda q: _always(_both("fe4m3", "row")),
     "compressed-tensors": _compressed_tensors,
     "modelopt": _modelopt,
     "awq": _awq,
     "gptq": _gptq,
-    "mxfp4": lambda q: lambda x: _MXFP4 if x.experts else None,
+    "mxfp4": lambda q: [(lambda x: x.experts, _MXFP4)],
+    "tileprof": _own,
 }
 
 
@@ -281,15 +298,41 @@ def _flat(q: Fields) -> Fields:
     return {**q, **_field(q, "quantization", dict, {})}
 
 
+def method_of(q: Fields, advice: str = "") -> str:
+    method: str = _field(q, "quant_method", str).lower().replace("compressed_", "compressed-")
+    if method not in _METHODS:
+        known = ", ".join(_METHODS)
+        raise BadValue(f"quant_method is {method!r}, and tileprof knows {known}{advice}")
+    return method
+
+
+def _chosen(rules: Rules, x: Layer) -> Format | None:
+    return next((found for matches, found in rules if matches(x)), None)
+
+
+def format_at(q: Fields, path: str) -> Format:
+    """Return that of a layer which is known to be quantized. Its path counts if there are several.
+
+    It raises BadValue.
+    """
+    rules = _METHODS[method_of(q)](q)
+    if not (listed := [found for _, found in rules if found]):
+        raise BadValue("it quantizes no weights")
+    if all(x == listed[0] for x in listed):
+        return listed[0]
+    if not path:
+        raise BadValue("its layers differ in format, so give the tensors under their full names")
+    is_expert = "expert" in path and "shared_expert" not in path
+    layer = Layer(path, (path,), 0, 0, 1, None, False, "", None, True, Heads(), experts=is_expert)
+    if not (found := _chosen(rules, layer)):
+        raise BadValue(f"it gives no format for {path}")
+    return found
+
+
 def formats(q: Fields) -> Choice:
     """Return what gives a layer's format, or None if it is left as it is. It raises BadValue."""
-    method = _field(q, "quant_method", str).lower().replace("compressed_", "compressed-")
-    if method not in _METHODS:
-        raise BadValue(
-            f"quant_method is {method!r}, and tileprof knows {', '.join(_METHODS)}; "
-            "--A=bf16 gives the unquantized model"
-        )
-    choose = _METHODS[method](q)
+    method = method_of(q, "; --A=bf16 gives the unquantized model")
+    rules = _METHODS[method](q)
     is_ignored = _matcher(x for name in _IGNORED for x in _field(q, name, list, []))
     has_head = method == "compressed-tensors" or _field(q, "lm_head", bool, False)
 
@@ -297,6 +340,6 @@ def formats(q: Fields) -> Choice:
         is_kept = x.role in ROUTERS or (x.role == "lm_head" and not has_head)
         if is_kept or not (x.is_module or x.experts) or is_ignored(x):
             return None
-        return (found := choose(x)) and found._replace(name=f"{found.name} ({method})")
+        return (found := _chosen(rules, x)) and found._replace(name=f"{found.name} ({method})")
 
     return format_of

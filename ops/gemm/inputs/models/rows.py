@@ -33,7 +33,7 @@ def model_rows(query: ModelQuery, notice: Notice) -> list[ModelRow]:
     if not ("model_type" in fields or "text_config" in fields):
         raise BadValue("it has no model_type")
     _check_sizes(fields)
-    asked = [getattr(x, "matrix", x).dtype for x in query.given.get("A", ())]
+    asked = _types(query, "A")
     format_of = _formats(query, fields, asked)
     dtype = _dtype(fields, bool(asked), notice)
 
@@ -77,9 +77,13 @@ def _check_sizes(fields: Fields, is_main: bool = True) -> None:
             raise BadValue(f"{name} is {value:,}, and the limit is {_MAX_BLOCKS:,}")
 
 
+def _types(query: ModelQuery, matrix: str) -> list[DType | None]:
+    return [getattr(x, "matrix", x).dtype for x in query.given.get(matrix, ())]
+
+
 def _formats(query: ModelQuery, fields: Fields, asked: Sequence[DType | None]) -> Choice:
-    """An 8-bit --A keeps the scales of 8-bit layers. Any other means the unquantized model."""
-    if not all(x and x.bits == 8 for x in asked):
+    """An 8-bit --A or --B keeps the layers' scales. Any other type replaces their format."""
+    if not all(x and x.bits == 8 for x in (*asked, *filter(None, _types(query, "B")))):
         return lambda x: None
     beside = {name: read for name in BESIDE if (read := query.read(name)) is not None}
     if not (quantization := quantization_of(fields, beside)):
@@ -136,7 +140,7 @@ def _row(
     x = gemm.parts[0]
     flags = {"m": _TOKENS, "n": str(gemm.n), "k": str(gemm.k), "A": dtype}
     flags |= {"bias": "n" if gemm.has_bias else NONE, "d_transform": gemm.activation}
-    flags |= found.flags(dtype, gemm.k) if found else {}
+    flags |= found.flags(dtype) if found else {}
     flags |= {"batch_count": str(x.batch)} if x.batch > 1 else {}
     if x.experts:
         flags |= {"num_groups": str(x.experts), "rows_per_token": str(split.rows_per_token(x))}

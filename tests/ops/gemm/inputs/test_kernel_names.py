@@ -1,6 +1,6 @@
 import pytest
 
-from support import accepted, draw_block, draw_multistage, draw_transpose, draw_wgmma
+from support import accepted, draw_block, draw_multistage, draw_narrow, draw_transpose, draw_wgmma
 
 ENUMERATE = "--mode=enumerate --format=csv"
 SM90 = "cutlass3x_sm90_tensorop_"
@@ -103,7 +103,9 @@ def test_ignored_kernels_are_never_chosen(tileprof):
     assert tileprof(f"gemm {ENUMERATE} --A=f32 --ignore-kernels=sgemm").code == 2
 
 
-@pytest.mark.parametrize("draw", [draw_wgmma, draw_multistage, draw_block, draw_transpose])
+@pytest.mark.parametrize(
+    "draw", [draw_wgmma, draw_multistage, draw_block, draw_narrow, draw_transpose]
+)
 def test_a_rows_name_and_its_command_each_give_its_kernel_again(tileprof, draw):
     for line in accepted(draw, 12, 5):
         (row,) = tileprof(line.replace(" ", " --"), *ENUMERATE.split()).rows
@@ -170,3 +172,51 @@ def test_a_scales_type_before_an_operands_means_block_scales(tileprof, name, typ
 def test_other_scales_are_refused_by_name(tileprof, name, cause):
     run = tileprof(f"gemm --kernels={name} {ROWS}")
     assert (run.code, cause in run.err) == (2, True)
+
+
+def mixed(types, rest="128x64x64_2x1x1_0_tnn_align32_warpspecialized_cooperative_epi_tma"):
+    return f"--kernels={SM90}gemm_{types}_{rest}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (
+            "--A=s4:row --B=bf16:column --C=bf16:column --bias=m --ldb=1032 --raster_order=along_m",
+            "A=bf16:row B=s4:column D=bf16:row bias=n lda=1032 raster_order=along_n scales=group",
+        ),
+        (
+            f"--enable_sm90_mixed_dtype_shuffle_test {mixed('s4_bf16_f32_bf16_bf16_scl_shfl')}",
+            "B=s4:column D=bf16:row scales=row zero_points= cta_m=64 cta_n=128 cluster_n=2 "
+            "consumers=2 enable_sm90_mixed_dtype_shuffle_test=true",
+        ),
+        (mixed("u4_f16_f32_f16_f16_sclzr"), "A=f16:row B=u4:column scales=row zero_points=true"),
+        (mixed("s4_f16_f32_void_f32_cvt"), "B=s4:column D=f32:row scales=none"),
+        (mixed("e4m3_f16_f32_f16_f16_scl", "64x64x128*pingpong*"), "B=fe4m3:column cta_k=128"),
+        ("--kernels=bf16_s16816gemm_s8_bf16_128x64_64x*", "B=s8:column inst_m=16 scales=none"),
+        ("--kernels=*shfl*", "B=s4:column"),
+    ],
+)
+def test_a_narrow_a_gives_the_transposed_problem(tileprof, flags, expected):
+    run = tileprof(f"--m=512 --n=16 {flags} {ENUMERATE}")
+    (row,), wanted = run.rows, dict(x.split("=") for x in f"m=16 n=512 {expected}".split())
+    assert ({name: row[name] for name in wanted}, row["schedule"]) == (wanted, "narrow")
+    assert "the rows are the transposed problem's" in run.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (mixed("s2_f16_f32_f16_f16_scl"), "s2 names a complex or sub-byte type"),
+        (mixed("u8_f16_f32_f16_f16_scl"), "--A is f16 and --B is u8"),
+        (mixed("e5m2_f16_f32_f16_f16_scl"), "--A is f16 and --B is fe5m2"),
+        (mixed("s4_e4m3_f32_f16_f16_scl"), "--A is fe4m3 and --B is s4"),
+        (mixed("s4_f16_f32_f16_f16_scl", "128x128x32*"), "a multiple of 64"),
+        ("--kernels=*shfl* --A=f16", "is for a B of 4 or 8 bits"),
+        ("--A=s4 --B=f16 --num_groups=4", "give them as --B"),
+        ("--kernels=tileprof*s4*every32* --scale_vec_size_k=64", "a scale for every 32"),
+    ],
+)
+def test_a_mixed_input_kernel_that_we_lack_is_refused_by_name(tileprof, flags, cause):
+    run = tileprof(f"gemm {flags} {ENUMERATE}")
+    assert (run.code, cause in run.err) == (2, True), run.err

@@ -45,8 +45,10 @@ def cells(quantization, config=LLAMA, beside=None):
         ({**FP8, "weight_block_size": [64, 64]}, "bf16 other"),
         ({"quant_method": "fbgemm_fp8"}, "fe4m3 row"),
         (AWQ, "bf16 u4 group 128 true"),
-        ({"quant_method": "gptq", "bits": 4, "group_size": -1}, "bf16 u4 group 384 true"),
+        ({"quant_method": "gptq", "bits": 4, "group_size": -1}, "bf16 u4 row true"),
         ({"quant_method": "gptq", "bits": 8, "group_size": 32}, "bf16 s8 group 32"),
+        ({"quant_method": "gptq", "bits": 4, "sym": True}, "bf16 s4 group 128"),
+        ({"quant_method": "gptq", "bits": 8, "sym": False}, "bf16 s8 group 128 true"),
         ({"quant_method": "gptq", "bits": 3}, "bf16 other"),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "bf16 nvfp4 group 16"),
         ({"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}, "bf16 other"),
@@ -54,7 +56,7 @@ def cells(quantization, config=LLAMA, beside=None):
         (compressed({**E4M3, "strategy": "channel"}, {**E4M3, "strategy": "token"}), "fe4m3 row"),
         (compressed({**INT8, "strategy": "tensor"}, {**INT8, "strategy": "tensor"}), "s8 tensor"),
         (compressed({**E4M3, "strategy": "block"}, {**E4M3, "strategy": "group"}), "fe4m3 block"),
-        (compressed({**E4M3, "strategy": "channel"}), "bf16 fe4m3 group 384"),
+        (compressed({**E4M3, "strategy": "channel"}), "bf16 fe4m3 row"),
         (compressed({**INT4, "strategy": "group", "group_size": 32}), "bf16 s4 group 32"),
         (compressed({**INT4, "group_size": 64, "symmetric": False}), "bf16 u4 group 64 true"),
         (compressed({**INT4, "type": "float", "group_size": 32}), "bf16 mxfp4 group 32"),
@@ -146,6 +148,22 @@ def test_a_format_without_a_kernel_is_skipped_and_named(run):
     done = run({"quant_method": "gptq", "bits": 3})
     assert [x["Disposition"] for x in done.rows] == [*["not_supported"] * 4, "not_run"]
     assert "4 skipped: no kernel takes 3-bit weights (gptq); --A=bf16 gives the" in done.err
+
+
+def test_narrow_layers_have_kernels_and_b_replaces_their_format(run):
+    for flags, expected in (("", "u4:column 128 true"), ("--B=mxfp4", "mxfp4:column 32 ")):
+        row = run(AWQ, flags).rows[2]
+        found = " ".join(row[x] for x in ("schedule", "d_transform", "B", *TYPES[3:]))
+        assert found == f"narrow swiglu {expected}"
+
+
+@pytest.mark.parametrize(("limit", "gate"), [(7.0, "swiglu_clamped"), (10.0, "identity")])
+def test_gpt_osss_experts_have_its_gate_if_that_has_its_limit(limit, gate):
+    config = {**MIXTRAL, "model_type": "gpt_oss", "swiglu_limit": limit, "head_dim": 64}
+    files = {None: {**config, "quantization_config": {"quant_method": "mxfp4"}}}
+    rows = model_rows(ModelQuery(files.get, 1, 1, {}), print)
+    found = [(x.flags["B"], x.flags["d_transform"]) for x in rows if "num_groups" in x.flags]
+    assert found == [("mxfp4", gate), ("mxfp4", "identity")]
 
 
 def test_a_model_of_which_nothing_can_run_is_refused(run):

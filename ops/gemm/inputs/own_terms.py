@@ -1,6 +1,7 @@
-"""Other ways to give a grouped problem, in `--num_groups` and `--group_sizes`' terms.
+"""Other ways to give a problem, in tileprof's own terms.
 
-cutlass_profiler gives each group's own sizes, and a model's config gives tokens.
+cutlass_profiler gives each group's own sizes, and has narrow weights as A. A model's config gives
+tokens.
 """
 
 import math
@@ -9,15 +10,27 @@ from collections.abc import Callable, Collection, Sequence
 from fractions import Fraction
 from typing import Any
 
+from ...dtypes import FP8
 from ...errors import BadValue, Refusal
 from ...flags.kernel_names import Flags
 from ...flags.values import Flag, booleans, integers
 from ...scalars import MAX_EXTENT
+from ..epilogue import ACTIVATIONS, IDENTITY
 from ..groups import EVEN, SIZES_FLAG
 from ..operands import MatrixFlag
+from ..weights.formats import WIDE
 
 _TURNED = {"row": "column", "column": "row", "along_m": "along_n", "along_n": "along_m"}
-_EXCHANGED = (("A", "B"), ("cta_m", "cta_n"), ("cluster_m", "cluster_n"))
+_TURNED |= {"m": "n", "n": "m"}
+_EXCHANGED = (
+    *(("A", "B"), ("m", "n"), ("lda", "ldb"), ("a_transform", "b_transform")),
+    *(("cta_m", "cta_n"), ("cluster_m", "cluster_n")),
+)
+_NARROW_A = (
+    "A is the narrow operand, as in cutlass_profiler, so the rows are the transposed problem's: "
+    "A and B change places, as do m and n. The weights are reordered beforehand."
+)
+_OPEN_SCALES = " The scales of cutlass_profiler's kernels are --scales=column."
 _SHAPE = re.compile(r"([0-9]{1,10})x([0-9]{1,10})x([0-9]{1,10})")
 
 
@@ -80,7 +93,10 @@ _NAMES = frozenset(flag.name for flag in FORM_FLAGS)
 def in_own_terms(flags: Flags, notice: Callable[[str], None]) -> Flags:
     """Return one point's flags without those of `FORM_FLAGS`. It raises Refusal."""
     if _NAMES.isdisjoint(flags):
-        return flags
+        if not _has_narrow_a(flags):
+            return flags
+        notice(_NARROW_A + ("" if "scales" in flags else _OPEN_SCALES))
+        return _transposed(flags)
     own = {name: value for name, value in flags.items() if name not in _NAMES}
     if shapes := flags.get("problem_sizes"):
         if given := [x for x in ("m", "n", "k", "group_sizes", "rows_per_token") if x in flags]:
@@ -104,13 +120,22 @@ def in_own_terms(flags: Flags, notice: Callable[[str], None]) -> Flags:
     return {**own, "m": m}
 
 
+def _has_narrow_a(flags: Flags) -> bool:
+    """Groups and gates have no transposed form."""
+    a, b = (getattr(flags.get(name), "dtype", None) for name in "AB")  # A model's may be text.
+    if not (a and b in (*WIDE, *FP8) and a.bits < b.bits):
+        return False
+    is_gate = ACTIVATIONS[flags.get("d_transform", IDENTITY)].is_gate
+    return not (is_gate or "num_groups" in flags or "group_sizes" in flags)
+
+
 def _transposed(flags: Flags) -> dict[str, Any]:
     """What is left open takes the transposed problem's defaults."""
     names = {a: b for pair in _EXCHANGED for a, b in (pair, pair[::-1])}
 
-    def turned(value: Any) -> Any:
+    def turned(name: str, value: Any) -> Any:
         if isinstance(value, MatrixFlag):
             return value._replace(layout=_TURNED.get(value.layout or ""))
-        return _TURNED.get(value, value) if isinstance(value, str) else value
+        return _TURNED.get(value, value) if name in ("raster_order", "bias") else value
 
-    return {names.get(name, name): turned(value) for name, value in flags.items()}
+    return {names.get(name, name): turned(name, value) for name, value in flags.items()}
