@@ -117,6 +117,24 @@ def fp8(n, k, by_channel=False):
     return Layer({"weight": codes, "weight_scale": scales}, config, codes.double() * scales)
 
 
+def fp8_blocks(n, k):
+    codes, scales = fp8(n, k).tensors["weight"], _powers(-(-n // 128), -(-k // 128))
+    values = codes.double() * scales[torch.arange(n) // 128][:, torch.arange(k) // 128]
+    config = {
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic",
+        "weight_block_size": [128, 128],
+    }
+    return Layer({"weight": codes, "weight_scale_inv": scales}, config, values)
+
+
+def by_stored_weights(a, b, scale_b, zero_points):
+    """A function for `--impl`, of u4 in groups of 32."""
+    codes = torch.stack([b & 15, b >> 4], 1).flatten(0, 1)
+    weights = (codes - zero_points.repeat_interleave(32, 0)) * scale_b.repeat_interleave(32, 0)
+    return (a.double() @ weights.double()).to(a.dtype)
+
+
 FORMATS = {
     "int4": compressed,
     "int4 asymmetric": partial(compressed, size=128, symmetric=False),
@@ -136,4 +154,5 @@ FORMATS = {
     "modelopt": modelopt,
     "fp8": fp8,
     "fp8 by channel": partial(fp8, by_channel=True),
+    "fp8 in blocks": fp8_blocks,
 }

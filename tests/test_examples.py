@@ -96,3 +96,10 @@ def test_the_example_of_a_record_runs():
     exec(text.replace('"cuda"', '"cpu"').replace("=calls", "=calls, mode='enumerate'"), names)
     assert names["rows"][["m", "n", "k"]].values.tolist() == [[64, 256, 512], [256, 512, 64]]
     assert Path("calls.csv").read_text().count("gemm") == 2
+
+
+def test_the_example_of_a_packed_weight_runs(launched):
+    (text,), names = blocks(ROOT / "docs" / "weights.md", "python"), {}
+    exec(text.replace('"cuda"', '"cpu"'), names)
+    expected = names["x"].double() @ names["weight"].dequantize().double().T
+    names["torch"].testing.assert_close(names["y"], expected.half())

@@ -102,6 +102,8 @@ class GemmCase:
 
     def with_timeline(self) -> "GemmCase":
         if not self.config.consumers:
+            if self.problem.has_narrow_weights:
+                raise Refusal("--timeline needs wgmma (--inst_m=64, on sm_90a), and not mma.sync")
             raise Refusal(f"--timeline {NEEDS_WGMMA}, and this kernel is {self.config.schedule}")
         return replace(self, traced=True)
 

@@ -11,6 +11,7 @@ import tileprof as api
 from support import (
     PASTED,
     accepted,
+    case,
     cases,
     draw_block,
     draw_grouped,
@@ -18,9 +19,11 @@ from support import (
     draw_narrow,
     draw_transpose,
     draw_wgmma,
+    requests,
     with_fusions,
     with_pitches,
 )
+from tileprof.ops.gemm.choose import any_m
 from tileprof.ops.hardware.targets import TARGETS, known_cards
 from tileprof.profiles.build.builder import Builder, LocalCompilers
 from tileprof.profiles.build.cache import Cache
@@ -247,6 +250,33 @@ WITH_NAN = [
 ]
 SCALED = "gemm m=72 n=256 k=512 scales=tensor,row,block bias=n"
 
+# Packed weights. The first two read the same ones, with wgmma and with mma.sync.
+NARROW_TILE = "cta_m=16 cta_n=128 cta_k=128 inst_m=64 warps_n=2 warps_k=1 stages=4"
+INT4 = "gemm m=16 n=264 k=512 A=bf16 B=s4 scale_vec_size_k=32"
+PACKED = [
+    f"{INT4} {NARROW_TILE} split_k_mode=serial split_k_slices=2",
+    f"{INT4} cta_m=16 cta_n=64 inst_m=16",
+]
+GPT_OSS = (
+    "gemm m=40 n=272 k=2880 B=mxfp4 num_groups=4 bias=n d_transform=swiglu_clamped " + NARROW_TILE
+)
+ZERO_POINTS = f"gemm m=16 n=384 k=256 B=u4 scale_vec_size_k=32 zero_points=1 {NARROW_TILE}"
+# The calls of `tileprof.linear`, by the checkpoint's format.
+PACKED_LINEAR = {
+    "gptq act-order": "gemm m=5 n=272 k=512 A=f16 B=u4 scale_vec_size_k=32 zero_points=1 bias=n "
+    "d_transform=swiglu",
+    "modelopt": "gemm m=40 n=264 k=512 B=nvfp4",
+    "fp8 in blocks": "gemm m=256 n=264 k=256 A=bf16 B=e4m3 scales=group",
+}
+
+
+def packed_kernels():
+    for card in HOPPER:
+        yield from (case(line, card).kernel for line in (*PACKED, GPT_OSS, ZERO_POINTS))
+        yield case(ZERO_POINTS, card).with_timeline().kernel
+        for line in PACKED_LINEAR.values():
+            yield next(any_m.ranked(requests(line)[0].problem, [], card, None)).kernel
+
 
 def loaded_for_any_m(arch=None):
     rows = api.profile(m=[16, 128], n=1024, k=2048, A="bf16", mode="enumerate", arch=arch)
@@ -275,9 +305,9 @@ def all_kernels():
         SCALED,
     ]
     pairs = [*((line, card) for line in lines for card in HOPPER), *OTHER_TARGETS]
-    kernels = dict.fromkeys(case.kernel for line, card in pairs for case in cases(line, card))
-    traced = (case.with_timeline().kernel for line in TRACED for case in cases(line))
-    return [*kernels, *traced, *USERS_KERNELS, BLOCKER]
+    kernels = dict.fromkeys(x.kernel for line, card in pairs for x in cases(line, card))
+    traced = (x.with_timeline().kernel for line in TRACED for x in cases(line))
+    return [*kernels, *traced, *packed_kernels(), *USERS_KERNELS, BLOCKER]
 
 
 def main():

@@ -79,6 +79,7 @@ def test_a_run_measures_the_suggestion_and_keeps_it_out_of_the_rows(tileprof):
     ("line", "words"),
     [
         ("gemm --timeline=t.json --inst_m=16", "--timeline needs the cooperative"),
+        ("gemm --timeline=t.json --B=s4 --inst_m=16", "--timeline needs wgmma (--inst_m=64"),
         ("transpose --timeline=t.json", "a transpose has none"),
         ("gemm --timeline=t.json --m=64,128", "takes at most 1"),
         ("gemm --timeline=t.png", "name a .json file"),

@@ -162,6 +162,15 @@ def _plain(
     return Stored(dtype, k, codes, scales, zeros, whole)
 
 
+def fp8_in_blocks(layer: LayerTensors, p: GemmProblem, rows: int) -> Stored:
+    """A block's scale becomes that of a group in each of its rows. Either name multiplies."""
+    codes = layer.first("weight", [torch_type(E4M3)])
+    _, n, k = codes.shape
+    name = "weight_scale" if "weight_scale" in layer else "weight_scale_inv"
+    scales = layer.take(name, (*FLOATS, torch.float8_e8m0fnu), (ceil_div(n, rows), _groups(p, k)))
+    return Stored(E4M3, k, codes, scales.float()[:, torch.arange(n, device=codes.device) // rows])
+
+
 Reader = Callable[[LayerTensors, GemmProblem], Stored]
 _INTEGERS = (S4, U4, S8)
 _FP4 = partial(_plain, name="weight_packed", divisor="weight_global_scale")

@@ -14,9 +14,10 @@ from ...verify.buffers import torch_type
 from ..epilogue import ACTIVATIONS, GATE_RUN, IDENTITY, activation_name
 from ..inputs.models.quantization import format_at, method_of, quantization_of
 from ..problem import GemmProblem
-from ..weights.formats import GLOBAL_SCALE, SCALES, WIDE, ZERO_POINTS
+from ..scales import GROUP, SCALE_BLOCK
+from ..weights.formats import GLOBAL_SCALE, GROUP_SIZE_FLAG, SCALES, WIDE, ZERO_POINTS
 from ..weights.packed_flags import packed_line
-from .checkpoints import FLOATS, READERS, Stored, joined, split
+from .checkpoints import FLOATS, READERS, Stored, fp8_in_blocks, joined, split
 from .described import format_words, problem_from
 from .layer_tensors import LayerTensors
 from .reorder import packed
@@ -76,15 +77,18 @@ def _record(config: Any) -> Mapping[str, Any]:
 def _read(layer: LayerTensors, record: Mapping[str, Any], number: int) -> _Layer:
     method, found = method_of(record), format_at(record, layer.path)
     cells = {"B" if name == "A" else name: x for name, x in found.cells.items()}
-    if cells["B"] in ("other", "fe5m2") or cells.get("scales") == "block":
+    if cells["B"] in ("other", "fe5m2"):
         raise BadValue(f"no kernel takes {found.name} beside 16-bit inputs")
+    if found.scale_rows > 1:
+        cells["scales"] = GROUP
+        cells.setdefault(GROUP_SIZE_FLAG.name, str(SCALE_BLOCK))
     p, variants = problem_from({**cells, "A": BF16.name}), READERS[method]
     if not (read := variants.get(found.variant, {}).get(p.b.dtype)):
         known = [name or "the plain one" for name, x in variants.items() if p.b.dtype in x]
         own = f"the variant {found.variant!r}" if found.variant else "no format"
         others = f", and tileprof reads {' and '.join(known)}" * bool(known)
         raise BadValue(f"it has {own} of {method} for {found.name}{others}")
-    stored = read(layer, p)
+    stored = fp8_in_blocks(layer, p, found.scale_rows) if found.scale_rows > 1 else read(layer, p)
     if record.get("desc_act") and p.scale_k and stored.group_of is None:
         raise Refusal(f"{layer.full_name('g_idx')} is missing, and the config has desc_act")
     bias = layer.take("bias", FLOATS, stored.codes.shape[1:2]) if "bias" in layer else None

@@ -53,8 +53,11 @@ def _(packed: Tensor, line: str) -> Tensor:
 def _slabs(form: WeightFormat, codes: Tensor, factors: Tensor, lines: Tensor) -> tuple[Tensor, ...]:
     """Return what is multiplied, as (slabs, 64, padded k), and each column's factor."""
     wide, values = torch_type(form.wide), _floats(form, codes)
-    units = torch.tensor([form.unit(0), form.unit(1)], dtype=torch.float64, device=codes.device)
-    offsets = (-form.offset * units).float().repeat_interleave(8).repeat(4)[:, None, None]
+    # A copy from the host could not be captured, as a backward pass may be.
+    halves = [
+        values.new_full((4, 8), -form.offset * form.unit(i), dtype=torch.float32) for i in (0, 1)
+    ]
+    offsets = torch.stack(halves, 1).view(SLAB, 1, 1)
     scales: Tensor | float = form.top_scale
     if form.granule:
         words = lines.unflatten(1, (-1, 1 + form.has_zero_points, LINE_BYTES // 4))

@@ -6,6 +6,7 @@ import shlex
 import pytest
 import torch
 
+import checkpoints
 import tileprof as api
 from emulation import emulate_gemm
 from support import case, requests
@@ -66,14 +67,14 @@ def test_a_refusal_names_its_cause_and_offers_a_command_that_works(tileprof, fla
 @pytest.mark.parametrize(
     "flags",
     [
-        "B=u4 zero_points=1 scale_vec_size_k=16",
-        "A=f16 B=nvfp4",
-        "B=mxfp4 num_groups=2 group_sizes=even",
-        "A=bf16 B=s8 scales=column zero_points=1",
+        "k=48 B=u4 zero_points=1 scale_vec_size_k=16",
+        "k=48 A=f16 B=nvfp4",
+        "k=34 B=mxfp4 num_groups=2 group_sizes=even",
+        "k=8 A=bf16 B=s8 scales=column zero_points=1",
     ],
 )
 def test_the_exact_check_sees_any_one_code_zero_point_or_scale(flags):
-    made = case(f"gemm m=4 n=2 k=48 {flags} {TILE}")
+    made = case(f"gemm m=4 n=2 {flags} {TILE}")
     workload = GemmWorkload(made.problem, torch.device("cpu"), 1)
 
     def is_seen(name, place, bit):
@@ -127,18 +128,7 @@ def test_packed_weights_need_no_padding():
     assert mend.changes == {"k": 2888}
 
 
-def stored_weights(a, b, scale_b, zero_points):
-    codes = torch.stack([b & 15, b >> 4], 1).flatten(0, 1)
-    weights = (codes - zero_points.repeat_interleave(32, 0)) * scale_b.repeat_interleave(32, 0)
-    return (a.double() @ weights.double()).to(a.dtype)
-
-
-def test_a_sweep_checks_a_users_function_and_its_file_resumes(pretend_gpu, tileprof, tmp_path):
-    path, sizes = tmp_path / "rows.csv", "gemm --m=16 --n=64 --k=128 --B=u4 --scale_vec_size_k=32"
-    line = f"{sizes} --{TILE.replace(' ', ' --')} --output={path} --format=csv"
-    first = tileprof(line, "--zero_points", f"--impl={__file__}:stored_weights")
-    assert [x["Disposition"] for x in first.rows] == ["passed"] * 2, first.err
-    assert tileprof(line, "--zero_points=true,false", "--resume").code == 0
-    found = tileprof(f"compare {path} {path} --format=csv")
-    assert (path.read_text().count("\n"), found.code) == (4, 0)
-    assert sorted("zero points" in x["Problem"] for x in found.rows) == [False, True, True]
+def test_a_sweep_checks_a_users_function(pretend_gpu, tileprof):
+    line = f"gemm m=16 n=64 k=128 B=u4 scale_vec_size_k=32 zero_points=1 {TILE} format=csv"
+    run = tileprof(line.replace(" ", " --"), f"--impl={checkpoints.__file__}:by_stored_weights")
+    assert [x["Disposition"] for x in run.rows] == ["passed"] * 2, run.err

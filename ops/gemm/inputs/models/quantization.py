@@ -31,10 +31,13 @@ class Format(NamedTuple):
     name: str
     cells: Cells
     variant: str = ""  # How the method lays out its tensors, where it has several ways.
+    scale_rows: int = 1  # The weight's rows that share a stored scale, if those are in blocks.
 
     def flags(self, dtype: str) -> Cells:
-        """Return them for a layer of a model of that type."""
-        return {**self.cells, "D": dtype} if "A" in self.cells else self.cells
+        """Return them for a layer of a model of that type. Narrow weights need 16-bit inputs."""
+        if "A" in self.cells:
+            return {**self.cells, "D": dtype}
+        return {**self.cells, "A": "bf16"} if dtype == "f32" else self.cells
 
 
 Choice = Callable[[Layer], Format | None]
@@ -46,7 +49,8 @@ def _always(found: Format | None) -> Rules:
 
 
 def _both(dtype: str, scales: str) -> Format:
-    return Format(f"{dtype} with {scales} scales", {"A": dtype, "scales": scales})
+    found = Format(f"{dtype} with {scales} scales", {"A": dtype, "scales": scales})
+    return found._replace(scale_rows=SCALE_BLOCK) if scales == "block" else found
 
 
 def _weights(dtype: str, group: int, has_zeros: bool = False) -> Format:
@@ -55,6 +59,10 @@ def _weights(dtype: str, group: int, has_zeros: bool = False) -> Format:
     cells |= {"scale_vec_size_k": str(group)} if group > 0 else {}
     name = f"{dtype} weights{' with zero points' * has_zeros}"
     return Format(name, cells | ({"zero_points": "true"} if has_zeros else {}))
+
+
+def _in_blocks(dtype: str, block: Sequence[int]) -> Format:
+    return _weights(dtype, block[1])._replace(scale_rows=block[0])
 
 
 def _other(name: str) -> Format:
@@ -89,6 +97,13 @@ def _group(fields: Fields, default: int | None = None, name: str = "group_size")
     if (size := _field(fields, name, int, default)) < 1 and size != _WHOLE_K:
         raise BadValue(f"{name} is {size}, and must be above 0, or {_WHOLE_K} for all of k")
     return int(size)
+
+
+def _block(fields: Fields, name: str, default: list[int]) -> list[int]:
+    block: list[int] = _field(fields, name, list, default)
+    if block != default and [type(x) is int and x > 0 for x in block] != [True, True]:
+        raise BadValue(f"{name} is {block}, and must be two whole numbers above 0")
+    return block
 
 
 def _matcher(patterns: Iterable[Any]) -> Callable[[Layer], bool]:
@@ -129,12 +144,12 @@ def _runs(parts: Sequence[str]) -> Iterable[str]:
 
 def _fp8(q: Fields) -> Rules:
     dtype = f"f{_field(q, 'fmt', str, 'e4m3')}"
-    block = _field(q, "weight_block_size", list, [])
+    block = _block(q, "weight_block_size", [])
     found = _both(dtype, "block" if block else "tensor")
     if block not in ([], _BLOCK) or dtype not in ("fe4m3", "fe5m2"):
         found = _other(f"{dtype} in blocks of {block}")
     if q.get("activation_scheme") == "none":
-        found = _weights(dtype, block[-1] if block else _WHOLE_TENSOR)
+        found = _in_blocks(dtype, block) if block else _weights(dtype, _WHOLE_TENSOR)
     experts = _MXFP4._replace(variant="fp4 experts") if q.get("expert_dtype") == "fp4" else found
     return [(lambda x: x.experts, experts), *_always(found)]
 
@@ -190,7 +205,7 @@ def _scheme(group: Fields) -> Format | None:
     inputs = _field(group, "input_activations", dict, {})
     kind = _field(weights, "type", str, "int"), _field(weights, "num_bits", int)
     by = _field(weights, "strategy", str, "group" if weights.get("group_size") else "tensor")
-    block = _field(weights, "block_structure", list, _BLOCK)
+    block = _block(weights, "block_structure", _BLOCK)
     has_zeros = not _field(weights, "symmetric", bool, True)
     sizes = {"block": block[-1], "channel": _WHOLE_K, "tensor": _WHOLE_TENSOR}
     size = _group(weights) if "group" in by else sizes.get(by)
@@ -201,7 +216,7 @@ def _scheme(group: Fields) -> Format | None:
         return {16: _NVFP4, 32: _MXFP4}.get(size, _other(name))
     if not inputs:
         if kind == ("float", 8):
-            return _weights("fe4m3", size)
+            return _in_blocks("fe4m3", block) if by == "block" else _weights("fe4m3", size)
         return _integers(kind[1], size, has_zeros) if kind[0] == "int" else _other(name)
     input_kind = _field(inputs, "type", str, "int"), _field(inputs, "num_bits", int)
     inputs_by = _field(inputs, "strategy", str, "tensor")

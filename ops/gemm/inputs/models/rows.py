@@ -34,7 +34,7 @@ def model_rows(query: ModelQuery, notice: Notice) -> list[ModelRow]:
         raise BadValue("it has no model_type")
     _check_sizes(fields)
     asked = _types(query, "A")
-    format_of = _formats(query, fields, asked)
+    format_of = _formats(query, fields, [*asked, *filter(None, _types(query, "B"))])
     dtype = _dtype(fields, bool(asked), notice)
 
     from .layers import read_model
@@ -51,6 +51,8 @@ def model_rows(query: ModelQuery, notice: Notice) -> list[ModelRow]:
             "The model has no plan for --tp, so its attention and MLPs are split as in Megatron."
         )
     stored = {x.path: format_of(x) for x in layers}
+    if dtype == "f32" and any(x and "B" in x.cells for x in stored.values()):
+        notice("The config's dtype is float32, so its narrow weights get inputs of bf16.")
     gemms = fused(_linears(layers, split, stored, query.tp > 1))
     _tell(gemms, convolutions, notice)
     rows: dict[str, ModelRow] = {}
@@ -82,8 +84,8 @@ def _types(query: ModelQuery, matrix: str) -> list[DType | None]:
 
 
 def _formats(query: ModelQuery, fields: Fields, asked: Sequence[DType | None]) -> Choice:
-    """An 8-bit --A or --B keeps the layers' scales. Any other type replaces their format."""
-    if not all(x and x.bits == 8 for x in (*asked, *filter(None, _types(query, "B")))):
+    """An 8-bit --A or --B keeps the scales of 8-bit layers. Any other format is replaced."""
+    if not all(x and x.bits == 8 for x in asked):
         return lambda x: None
     beside = {name: read for name in BESIDE if (read := query.read(name)) is not None}
     if not (quantization := quantization_of(fields, beside)):

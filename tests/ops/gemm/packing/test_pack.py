@@ -109,6 +109,16 @@ def test_floats_are_read_as_compressed_tensors_reads_them():
     assert values(tensors, config).equal(expected)
 
 
+def test_fp8_blocks_are_read_as_compressed_tensors_reads_them():
+    from compressed_tensors.quantization import QuantizationArgs, dequantize
+
+    weights = {"num_bits": 8, "type": "float", "strategy": "block", "block_structure": [24, 32]}
+    codes, scales = checkpoints.fp8(48, 96).tensors["weight"], torch.rand(2, 3).bfloat16()
+    expected = dequantize(codes, scales, args=QuantizationArgs(**weights)).double()
+    config = checkpoints.compressed_config("float-quantized", **weights)
+    assert values({"weight": codes, "weight_scale": scales}, config).equal(expected)
+
+
 def test_awq_is_read_as_compressed_tensors_converts_it():
     from compressed_tensors.entrypoints.convert.converters.autoawq import AutoAWQConverter
 
@@ -230,7 +240,10 @@ REFUSED = {
     "quant_method is 'bitsandbytes'": changed(GPTQ, {"quant_method": "bitsandbytes"}),
     "no kernel takes 3-bit weights": changed(GPTQ, {"bits": 3}),
     "with float8 inputs": changed(INT4, {"config_groups": {"0": W4A8}}),
-    "fe4m3 with block scales": changed(FP8_LAYER, {"weight_block_size": [128, 128]}),
+    "fe4m3 in blocks of [64, 64]": changed(FP8_LAYER, {"weight_block_size": [64, 64]}),
+    "weight_block_size is [128], and must be two": changed(FP8_LAYER, {"weight_block_size": [128]}),
+    "weight_scale has shape (), and": changed(FP8_LAYER, {"weight_block_size": [128, 128]}),
+    "weight_scale is missing": (checkpoints.fp8_blocks(16, 64).tensors, FP8_LAYER.config),
     "'marlin' of gptq": changed(GPTQ, {"is_marlin_format": True}),
     "'bitblas' of gptq": changed(GPTQ, {"checkpoint_format": "bitblas"}),
     "'gemv' of awq for u4 weights with zero points, and tileprof reads gemm": changed(

@@ -151,10 +151,21 @@ def test_a_format_without_a_kernel_is_skipped_and_named(run):
 
 
 def test_narrow_layers_have_kernels_and_b_replaces_their_format(run):
-    for flags, expected in (("", "u4:column 128 true"), ("--B=mxfp4", "mxfp4:column 32 ")):
+    formats = {
+        "": "u4:column 128 true",
+        "--B=mxfp4": "mxfp4:column 32 ",
+        "--B=e4m3": "fe4m3:column  ",
+    }
+    for flags, expected in formats.items():
         row = run(AWQ, flags).rows[2]
         found = " ".join(row[x] for x in ("schedule", "d_transform", "B", *TYPES[3:]))
         assert found == f"narrow swiglu {expected}"
+
+
+def test_narrow_weights_of_a_float32_model_get_16_bit_inputs(capsys):
+    found = cells(AWQ, {**LLAMA, "dtype": "float32"})
+    assert (found["down"], found["lm_head"]) == ({"bf16 u4 group 128 true": 2}, {"f32": 1})
+    assert "its narrow weights get inputs of bf16" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("limit", "gate"), [(7.0, "swiglu_clamped"), (10.0, "identity")])
