@@ -195,7 +195,12 @@ class Linear(_Callable):
         return self._for_new_b or self
 
     def call(
-        self, x: Tensor, weight: Any, bias: Tensor | None = None, activation: str | None = None
+        self,
+        x: Tensor,
+        weight: Any,
+        bias: Tensor | None = None,
+        activation: str | None = None,
+        offsets: Tensor | None = None,
     ) -> Tensor:
         packing = None
         if type(weight) is PackedWeight:
@@ -206,10 +211,15 @@ class Linear(_Callable):
             if weight is not given:
                 self = self.for_new_weights
         if _needs_op():
-            return torch.ops.tileprof.linear(x, weight, bias, activation, self._key, packing)
+            return torch.ops.tileprof.linear(
+                x, weight, bias, activation, self._key, packing, offsets
+            )
         if self._for_new_b and weight.data_ptr() % TMA_ALIGN:  # It may have to be copied.
             self = self._for_new_b
-        return self._run([x, weight, bias, None], (activation, packing))
+        return self._run(
+            [x, weight, bias, offsets, None, None, None, None, None, None],
+            (activation, packing, None, False),
+        )
 
     def __repr__(self) -> str:
         return f"<tileprof.Linear with {len(self._recipe.rows)} rows>"
@@ -223,14 +233,16 @@ def linear(
     weight: Tensor | PackedWeight,
     bias: Tensor | None = None,
     activation: str | None = None,
+    offsets: Tensor | None = None,
 ) -> Tensor:
     """Return `activation(torch.nn.functional.linear(x, weight, bias))`, by one kernel.
 
     The cost model picks the kernel, which is built at the first call that needs it. `activation` is
     a name that `--activation` takes. A gate's weight holds the gate half and then the up half.
-    `tileprof.pack` makes a weight of 4 or 8 bits.
+    `tileprof.pack` makes a weight of 4 or 8 bits. With `offsets`, the int32 rows of x at which
+    the experts' groups end, the weight is (experts, n, k) and the bias is (experts, n).
     """
-    return _LINEAR.call(x, weight, bias, activation)
+    return _LINEAR.call(x, weight, bias, activation, offsets)
 
 
 linear.__module__ = "tileprof"

@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_map
 from ..ops.binding import Computation, Route, Tensors
 from ..ops.errors import Refusal
 from ..ops.gemm.call.linear import LinearRoute
+from ..ops.gemm.call.parts import are_within_reach
 from ..ops.gemm.call.route import GemmRoute
 from ..ops.transpose.call import TransposeRoute
 from ..profiles.call.autograd import Recorder, has_tangent, needs_gradient
@@ -53,18 +54,21 @@ def _packed(outputs: Sequence[Tensor]) -> Any:
 
 
 class _Op:
-    """It matches an op's arguments to a route's by name. torch drops trailing defaults."""
+    """It matches an op's arguments to a route's by name, with None for those that the op lacks.
+
+    torch drops trailing defaults.
+    """
 
     def __init__(self, op: Any, kind: type[Route], renamed: Mapping[str, str]) -> None:
         self._op, self._kind, parameters = op, kind, op._schema.arguments
-        self._defaults = tuple(x.default_value for x in parameters)
-        names = [renamed.get(x.name, x.name) for x in parameters]
-        self._places = [names.index(name) for name in kind.inputs]
-        self._in_order = itemgetter(*self._places, *map(names.index, (*kind.scalars, "key")))
+        self._defaults = (*(x.default_value for x in parameters), None)
+        places = {renamed.get(x.name, x.name): i for i, x in enumerate(parameters)}
+        self._inputs, names = len(kind.inputs), (*kind.inputs, *kind.scalars, "key")
+        self._in_order = itemgetter(*(places.get(name, -1) for name in names))
 
     def _parts(self, arguments: tuple[Any, ...]) -> tuple[list[Any], tuple[Any, ...], str]:
         ordered = self._in_order(arguments + self._defaults[len(arguments) :])
-        return [*ordered[: len(self._places)]], ordered[len(self._places) : -1], ordered[-1]
+        return [*ordered[: self._inputs]], ordered[self._inputs : -1], ordered[-1]
 
     def _computation(self, arguments: tuple[Any, ...]) -> tuple[Tensors, Computation]:
         inputs, scalars, key = self._parts(arguments)
@@ -168,6 +172,31 @@ def define(name: str, kind: type[Route], parameters: str, **renamed: str) -> Non
     _count_flops(into, lambda *x, **out: op.flops(*x[len(kind.outputs) :], **out))
 
 
+def _define_product() -> None:
+    """Define what the backend puts in graphs that torch has differentiated already.
+
+    It has no kernel for autograd, which would double the cost of a call.
+    """
+    optional = ", ".join(f"Tensor? {name}" for name in LinearRoute.inputs[2:])
+    scalars = "str? activation, str? packing, ScalarType? result, bool fast_accum, str key"
+    tags = [*_TAGS, torch.Tag.needs_fixed_stride_order]
+    _LIBRARY.define(f"product(Tensor a, Tensor b, {optional}, {scalars}) -> Tensor", tags=tags)
+    product, count = torch.ops.tileprof.product.default, len(LinearRoute.inputs)
+
+    def run(*arguments: Any) -> Tensor:
+        tensors = [*arguments[:count], None]
+        if tensors[count - 2] is not None:
+            weights = [x for x in (tensors[1], *tensors[count - 2 :]) if x is not None]
+            if not are_within_reach(weights):
+                tensors[1], tensors[count - 2 : count] = torch.cat(weights), (None, None)
+        return dispatcher(arguments[-1]).call(tensors, arguments[count:-1])
+
+    op = _Op(product, LinearRoute, {})
+    _LIBRARY.impl(product, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(product, op.fake, lib=_LIBRARY)
+    _count_flops(product, op.flops)
+
+
 # Exported graphs hold these schemas. A new parameter goes at the end, with a default.
 define(
     "gemm",
@@ -180,7 +209,8 @@ define(
     "linear",
     LinearRoute,
     'Tensor x, Tensor weight, Tensor? bias=None, str? activation=None, str key="", '
-    "str? packing=None",
+    "str? packing=None, Tensor? offsets=None",
     x="a",
     weight="b",
 )
+_define_product()

@@ -93,7 +93,7 @@ class Route(ABC):
 
     @property
     def fallback(self) -> Callable[..., Any] | None:
-        """A function of the inputs that serves the calls which would otherwise be refused."""
+        """A function of the inputs and scalars, for the calls that would otherwise be refused."""
         return None
 
     def realigns(self, name: str) -> bool:

@@ -1,6 +1,7 @@
 import csv
 import io
 import socket
+from functools import cache
 from typing import NamedTuple
 
 import pytest
@@ -89,6 +90,15 @@ def launched(monkeypatch):
     monkeypatch.setattr(gpu, "current_stream", lambda index: 0)
     monkeypatch.setattr(gpu, "capture_of", lambda stream: 0)
     return launches
+
+
+@pytest.fixture
+def any_kernel(monkeypatch):
+    """Choosing an octave's kernels takes a second for each layer. These are kept by no cache."""
+    from tileprof.ops.gemm.choose import any_m
+
+    monkeypatch.setattr(any_m, "_SAMPLES", 1)
+    monkeypatch.setattr(any_m, "_cover", cache(any_m._cover.__wrapped__))
 
 
 class Run(NamedTuple):

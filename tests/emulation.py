@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import torch
 
-from tileprof.ops.gemm.arguments import OPERANDS
+from tileprof.ops.gemm.arguments import OPERANDS, PART_STEP
 from tileprof.ops.gemm.packing.unpack import unpacked
 from tileprof.ops.scalars import blank
 from tileprof.ops.transpose.kernel import TransposeKernel
@@ -82,6 +82,17 @@ def _narrow_weights(kernel, args):
     return unpacked(form, memory, n, k, activation, torch.float64)
 
 
+def _joined(kernel, args, first, dtype, pitch):
+    second, third, ends = args.parts
+    side, k = kernel.tile[kernel.weights_side], args.shape.k
+    assert kernel.takes_parts
+    assert kernel.is_gated or not any(end % side for end in ends)
+    assert not any((x - first) % PART_STEP for x in (second, third or first))
+    pieces = zip((first, second, third), (0, *ends), ends, strict=False)
+    views = [_view(x, dtype, (1, end - start, k), 1, pitch, 0) for x, start, end in pieces if x]
+    return torch.cat(views, 1)
+
+
 def _emulate_dense(kernel, args):
     def view(name):
         if o.weights and name == "a":
@@ -91,6 +102,8 @@ def _emulate_dense(kernel, args):
             (args.shape.batch, *kernel.extents(args.shape, name)),
             torch_type(operand.dtype),
         )
+        if args.parts.second and name == "ab"[kernel.weights_side]:
+            return _joined(kernel, args, address, dtype, pitch)
         if not operand.is_matrix:
             return strided(address, dtype, shape, (stride, *map(int, operand.varies)))
         return _view(address, dtype, shape, operand.inner, pitch, stride)

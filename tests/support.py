@@ -310,3 +310,14 @@ def draw_transpose(rng):
         flags |= {name: rng.choice([rng.randint(1, 100), 32, 64]) for name in ("cta_m", "cta_n")}
         flags["threads"] = rng.choice([96, 256, "8x32", "16x16", "5x7"])
     return _line("transpose", flags)
+
+
+def product_op(x, weights, bias=None, activation=None, key=""):
+    """Call the op of compiled graphs, on a weight that is in parts."""
+    import torch
+
+    import tileprof.nn.torch_ops  # noqa: F401
+
+    first, second, third = [*weights, None, None][:3]
+    others = (None, None, None, None, second, third, activation, None, None, False, key)
+    return torch.ops.tileprof.product(x, first, bias, *others)

@@ -10,6 +10,8 @@ EVICT_NORMAL, EVICT_FIRST = 0x1000 << 48, 0x12F0 << 48  # As `createpolicy` enco
 # All that a GEMM may read besides A and B.
 OPTIONAL = (*epilogue.OPERANDS, *scales.OPERANDS, OFFSETS)
 OPERANDS = ("a", "b", *OPTIONAL, "d")
+# The parts of weights lie a multiple of this many bytes apart, and under 2^31 - 1 such steps.
+PART_STEP = 256
 
 
 class ProblemShape(NamedTuple):
@@ -45,6 +47,14 @@ class Overlap(NamedTuple):
     preloaded: I32 = 0  # Those that it loads into its ring, which needs constant weights.
 
 
+class WeightParts(NamedTuple):
+    """Where the problem's B is two or three tensors of one pitch, side by side along n."""
+
+    second: I64 = 0
+    third: I64 = 0
+    ends: Annotated[tuple[I32, ...], 3] = (0, 0, 0)  # Each is a multiple of the tile's side.
+
+
 class Workspace(NamedTuple):
     """The addresses of a launch's scratch regions, or their sizes."""
 
@@ -64,6 +74,7 @@ class GemmArguments(NamedTuple):
     workspace: Workspace
     overlap: Overlap
     weights_policy: I64  # The L2 eviction policy for the problem's B.
+    parts: WeightParts = WeightParts()
 
     def tensor(self, name: str) -> TensorRef:
         return self.tensors[OPERANDS.index(name)]

@@ -164,6 +164,11 @@ class GemmKernel(ABC):
     def is_gated(self) -> bool:
         return self.operands.epilogue.activation.is_gate
 
+    @property
+    def takes_parts(self) -> bool:
+        """Whether it heeds `WeightParts`."""
+        return False
+
     def in_d(self, pair: tuple[Any, ...]) -> tuple[Any, Any]:
         """Return a place or an extent among the sums as one in D. A gate halves B's side."""
         rows, columns = pair[:2]

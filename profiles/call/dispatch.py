@@ -111,7 +111,7 @@ class Dispatcher:
         except Refusal:
             if not (fallback := self._route.fallback):
                 raise
-            return lambda tensors: fallback(*tensors[: self._inputs])
+            return lambda tensors: fallback(*tensors[: self._inputs], *scalars)
         run: Run = partial(self._unlaunched, binding.computation)
         if binding.case:
             on = tensors[0].device

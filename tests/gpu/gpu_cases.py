@@ -248,6 +248,21 @@ WITH_NAN = [
         *((name, "inst_m=64") for name in ("relu", "gelu_tanh", "swiglu")),
     )
 ]
+# The rows of each part of a weight. Three tiles in clusters of two leave a block past the end.
+_SWAPPED = "swap_ab=1 cta_m=24 cta_n=64 cta_k=64 stages=6 split_k_slices=1 cluster_k=1"
+IN_PARTS = [
+    (sizes, f"gemm m={m} n={sum(sizes)} k=520 A=bf16 {flags}")
+    for sizes, m, flags in (
+        ((512, 128, 256), 300, f"bias=n split_k_slices=1 {COOPERATIVE}"),
+        ((128, 128, 128), 140, COOPERATIVE.replace("m=2 cluster_n=1", "m=1 cluster_n=2")),
+        ((4096, 1024), 1000, f"split_k_mode=stream {COOPERATIVE}"),
+        ((256, 128), 100, f"cluster_k=2 {COOPERATIVE}"),
+        ((256, 64, 64), 19, f"use_pdl=1 {_SWAPPED}"),
+        ((264, 264), 19, f"d_transform=swiglu bias=n {_SWAPPED}"),
+        ((4104, 4104), 700, f"d_transform=swiglu bias=n {COOPERATIVE}"),
+        ((4104, 4104), 700, f"d_transform=swiglu schedule=pingpong {TILE}"),
+    )
+]
 SCALED = "gemm m=72 n=256 k=512 scales=tensor,row,block bias=n"
 
 # Packed weights. The first two read the same ones, with wgmma and with mma.sync.
@@ -293,6 +308,7 @@ def all_kernels():
         *EDGES,
         *GROUPED,
         *(line for _, line in PITCHED),
+        *(line for _, line in IN_PARTS),
         *CROWDED,
         *ROUTED,
         *TRACED,

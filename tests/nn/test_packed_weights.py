@@ -13,7 +13,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import tileprof as api
 from checkpoints import FORMATS, compressed, gpt_oss, gptq
-from tileprof.ops.gemm.choose import any_m
 
 ROW = "tileprof gemm --m=16 --n=32 --k=64 --A=bf16 --cta_m=16 --cta_n=64 --cta_k=64 --warps_k=1"
 S4 = f"{ROW} --B=s4 --scale_vec_size_k=32"
@@ -22,12 +21,6 @@ S4 = f"{ROW} --B=s4 --scale_vec_size_k=32"
 @pytest.fixture(autouse=True)
 def seeded(launched):
     torch.manual_seed(0)
-
-
-@pytest.fixture
-def any_kernel(monkeypatch):
-    """Choosing among all kernels for an m takes a second for each format."""
-    monkeypatch.setattr(any_m, "_SAMPLES", 1)
 
 
 def whole(*shape, dtype=torch.bfloat16):
@@ -162,10 +155,10 @@ def test_the_input_and_the_bias_have_gradients(is_compiled, launched):
     assert len(launched) == 4
 
 
-def test_groups_have_no_gradient_and_say_so():
+def test_packed_experts_give_the_input_a_gradient():
     x, offsets = X.clone().requires_grad_(), torch.tensor([1, 4]).int()
-    with pytest.raises(api.Refusal, match="no gradient for a grouped GEMM"):
-        api.load(f"{S4} --num_groups=2")(x, STACK, offsets=offsets).sum().backward()
+    api.load(f"{S4} --num_groups=2")(x, STACK, offsets=offsets).sum().backward()
+    torch.testing.assert_close(x.grad, STACK.dequantize().sum(1)[[0, 1, 1, 1]])
 
 
 @pytest.mark.usefixtures("any_kernel")

@@ -7,64 +7,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...binding import BestRow, Binding, Computation, FindGpu, Route, Tensors, copies
-from ...dtypes import BF16, F16, F32, F64, DType
+from ...binding import BestRow, Binding, Computation, FindGpu, Route, Tensors, copies, require_shape
 from ...errors import Refusal
 from ...hardware.targets import Card
 from ..case import GemmCase
 from ..choose import any_m
-from ..epilogue import NONE, activation_name
-from ..operands import TMA_ALIGN, MatrixFlag
-from ..packing.described import gate_words, packed_problem
+from ..epilogue import ACTIVATIONS, activation_name
+from ..operands import OFFSETS
+from ..packing.described import packed_problem
 from ..problem import GemmProblem, flags_of, make_problem
+from ..scales import OPERANDS as SCALES
+from . import layer_kind, parts
 from .computation import GemmComputation
-from .route import Flags, GemmCall, RouteOptions, cases_for
-from .select_rows import CallSizes, require_input_type
-
-_TYPES: Mapping[torch.dtype, DType] = {
-    torch.float16: F16,
-    torch.bfloat16: BF16,
-    torch.float32: F32,
-    torch.float64: F64,
-}
-_SHOWN = {"a": "x", "b": "weight"}
-
-
-def _kind(weight: Tensor, has_bias: bool, activation: object) -> Flags:
-    """Return the flags of a layer's problem, but for m."""
-    if weight.dim() != 2 or 0 in weight.shape:
-        raise Refusal(f"weight has shape {tuple(weight.shape)}; give (n, k), with both above 0")
-    if weight.dtype not in _TYPES:
-        raise Refusal(f"weight has type {weight.dtype}; give {', '.join(map(str, _TYPES))}")
-    return {"A": MatrixFlag(_TYPES[weight.dtype]), **_epilogue(has_bias, activation)}
-
-
-def _epilogue(has_bias: bool, activation: object) -> Flags:
-    return {"bias": "n" if has_bias else NONE, "d_transform": activation_name(activation)}
-
-
-def _packed_kind(tensors: Tensors, activation: object, packed: GemmProblem) -> Flags:
-    if tensors["b"].dim() != 1:
-        raise Refusal("weight is a stack of experts; give it to a grouped GEMM from tileprof.load")
-    for name in sorted(tensors.keys() - {"b"}):
-        require_input_type(_SHOWN.get(name, name), tensors[name], packed)
-    kind = {**flags_of(packed), **_epilogue("bias" in tensors, activation)}
-    if gate_words(make_problem({"d_transform": kind["d_transform"]})) != gate_words(packed):
-        raise Refusal(
-            f"activation is {activation!r}, and the weight is packed for {gate_words(packed)}; "
-            "give tileprof.pack the same activation"
-        )
-    return kind
-
-
-def _rows_are_aligned(x: Tensor) -> bool:
-    return x.is_contiguous() or (x.stride(-1) == 1 and x.stride(0) * x.itemsize % TMA_ALIGN == 0)
+from .layer_kind import has_aligned_rows, is_transposed
+from .route import GemmCall, RouteOptions, cases_for
+from .select_rows import CallSizes
 
 
 class _LinearComputation(GemmComputation):
     """Its b is the weight, as (n, k)."""
 
     def in_torch(self, inputs: Tensors) -> list[Tensor]:
+        if OFFSETS in inputs:
+            return super().in_torch(_with_b_turned(inputs))
         with torch._C._DisableAutocast():
             sums = torch.nn.functional.linear(inputs["a"], inputs["b"], inputs.get("bias"))
             return [self.finished(sums, {})]
@@ -81,19 +46,30 @@ def _with_b_turned(tensors: Tensors) -> Tensors:
 
 @dataclass(frozen=True)
 class LinearRoute(Route):
-    """Its b is the weight, as (n, k) or packed."""
+    """Its b is the weight, as (n, k) or packed. With offsets it has one for each expert.
+
+    Only compiled graphs give the later inputs, and those calls have no gradient: a residual c, the
+    scales of 8-bit inputs, and further parts of the weight.
+    """
 
     rows: Sequence[BestRow] = ()
     options: RouteOptions = RouteOptions()  # noqa: RUF009
     yields: bool = False  # It leaves a call to torch, if that is faster or no kernel fits.
 
-    inputs = ("a", "b", "bias")
+    inputs = ("a", "b", "bias", OFFSETS, "c", *SCALES, *parts.FURTHER)
     required = ("a", "b")
-    scalars = ("activation", "packing")
+    scalars = ("activation", "packing", "result", "fast_accum")
 
     @property
     def fallback(self) -> Callable[..., Tensor] | None:
-        return torch.nn.functional.linear if self.yields else None
+        return self._by_torch if self.yields else None
+
+    def _by_torch(self, *arguments: Any) -> Tensor:
+        inputs, scalars = arguments[: len(self.inputs)], arguments[len(self.inputs) :]
+        if all(x is None for x in inputs[3:]) and not any(scalars):
+            return torch.nn.functional.linear(*inputs[:3])
+        given = {name: x for name, x in zip(self.inputs, inputs, strict=True) if x is not None}
+        return self.computation(given, *scalars).in_torch(given)[0]
 
     def realigns(self, name: str) -> bool:
         return not (name == "b" and self.options.constant_b)
@@ -110,7 +86,7 @@ class LinearRoute(Route):
         return self.options._replace(one_kernel=self.options.one_kernel and is_own)
 
     def problem_of(self, weight: Tensor, has_bias: bool) -> GemmProblem:
-        kind = _kind(weight, has_bias, None)
+        kind = layer_kind.plain_kind(dict.fromkeys(["b", "bias"][: 1 + has_bias], weight), None)
         return make_problem({**kind, "n": weight.shape[0], "k": weight.shape[1]})
 
     def cases_for(
@@ -126,24 +102,27 @@ class LinearRoute(Route):
             ]
         return cases
 
-    def _call(self, tensors: Tensors, activation: object, packing: str | None) -> GemmCall:
-        x, weight = tensors["a"], tensors["b"]
+    def _call(
+        self, tensors: Tensors, activation: object, packing: Any, result: Any, is_fast: Any
+    ) -> GemmCall:
+        tensors = parts.as_one(tensors, ACTIVATIONS[activation_name(activation)].is_gate)
         if packed := packed_problem(packing) if packing else None:
-            kind, n, k = _packed_kind(tensors, activation, packed), packed.n, packed.k
+            kind = layer_kind.packed_kind(tensors, activation, packed)
+        elif tensors.keys() & SCALES:
+            kind = layer_kind.scaled_kind(tensors, activation, result, bool(is_fast))
         else:
-            kind, (n, k) = _kind(weight, "bias" in tensors, activation), weight.shape
+            kind = layer_kind.plain_kind(tensors, activation)
+        x, experts = tensors["a"], tuple(tensors["b"].shape[: int(OFFSETS in tensors)])
+        n, k = (packed.n, packed.k) if packed else tensors["b"].shape[-2:]
         if x.dim() == 0 or x.shape[-1] != k:
             raise Refusal(f"x has shape {tuple(x.shape)}, and must end in the weight's {k}")
-        if "bias" in tensors and tensors["bias"].shape != (n,):
-            raise Refusal(f"bias has shape {tuple(tensors['bias'].shape)}, and must have ({n},)")
-        if packed:
-            return GemmCall(CallSizes.of(tensors, packed), tensors, kind, [], packing)
-        for name, tensor in tensors.items():
-            if tensor.dtype != weight.dtype:
-                shown = _SHOWN.get(name, name)
-                raise Refusal(f"{shown} has type {tensor.dtype}, and weight has {weight.dtype}")
-        operands = {**tensors, "b": weight.mT}
-        return GemmCall(CallSizes.of(operands), operands, kind, [])
+        for name, shape in (("bias", (*experts, n)), (OFFSETS, experts)):
+            require_shape(name, tensors.get(name), shape)
+        tensors = tensors if packed else dict(_with_b_turned(tensors))
+        sizes = CallSizes.of(tensors, packed)
+        kind = {**kind, "num_groups": sizes.groups}
+        layer_kind.require_types(make_problem(kind), tensors)
+        return GemmCall(sizes, tensors, kind, [], packing)
 
     def computation(self, tensors: Mapping[str, Tensor], *scalars: Any) -> Computation:
         found = self._call(tensors, *scalars).computation()
@@ -151,20 +130,37 @@ class LinearRoute(Route):
 
     def bind(self, find_gpu: FindGpu, tensors: Mapping[str, Tensor], *scalars: Any) -> Binding:
         call, computation = self._call(tensors, *scalars), self.computation(tensors, *scalars)
-        gpu = find_gpu()
+        gpu, pieces = find_gpu(), parts.parts_of(tensors)
         if 0 in call.sizes.leading:
             return Binding(computation)
-        flat = call.sizes.flattened(tensors)
-        flat = {name: x if _rows_are_aligned(x) else x.contiguous() for name, x in flat.items()}
+        flat = call.sizes.flattened(call.tensors)
+        flat = {name: _readable(name, x, call) for name, x in flat.items()}
+        copied = copies(call.tensors, flat)
+        if is_transposed(flat["a"]):
+            call = call._replace(kind={**call.kind, "A": call.kind["A"]._replace(layout="column")})
         problem = make_problem(call.flags)
-        turned = flat if call.packing else _with_b_turned(flat)
-        call = call._replace(tensors=turned, rows=self.rows_for(problem))
+        call = call._replace(tensors=flat, rows=self.rows_for(problem))
         if self.yields and call.rows and is_lost(call.nearest_rows()[0]):
             raise Refusal("the nearest row shows torch to be faster")
-        copied = copies(tensors, flat)
         is_constant = self.options.constant_b and "b" not in copied
         options = self.options_for(problem)._replace(constant_b=is_constant)
-        return call.bind(options, gpu)._replace(computation=computation, copied=copied)
+        if len(pieces) > 1:
+            gpu = parts.for_parts(gpu, pieces)
+            binding = parts.in_parts(
+                call.bind(options._replace(one_kernel=False), gpu), gpu, pieces
+            )
+        else:
+            binding = call.bind(options, gpu)
+        return binding._replace(computation=computation, copied=copied)
+
+
+def _readable(name: str, x: Tensor, call: GemmCall) -> Tensor:
+    """Return one of the call's tensors, or the copy that its kernel needs."""
+    if name == "b" and not call.packing:
+        return x if has_aligned_rows(x.mT) or is_transposed(x.mT) else x.mT.contiguous().mT
+    may_be_transposed = name == "a" and not (call.sizes.groups or call.packing)
+    is_kept = name in SCALES or has_aligned_rows(x) or (may_be_transposed and is_transposed(x))
+    return x if is_kept else x.contiguous()
 
 
 def is_lost(row: BestRow) -> bool:
@@ -174,5 +170,5 @@ def is_lost(row: BestRow) -> bool:
 
 def _layer(p: GemmProblem) -> tuple[object, ...]:
     """Return all that two problems share, if their kernels have the same loads and sums."""
-    is_plain = not (p.groups or p.reads_c or p.transforms_inputs) and p.epilogue.scales == NONE
-    return p.n, p.k, p.batch, p.a, p.b, p.d, p.accum, is_plain
+    arithmetic = (p.accum, p.fast_accum, p.epilogue.scales, p.operands.weights, p.transforms_inputs)
+    return p.n, p.k, p.batch, p.groups, p.a, p.b, p.d, p.reads_c, arithmetic

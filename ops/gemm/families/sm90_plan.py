@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...arith import ceil_div, round_up
-from ...dtypes import F16
+from ...dtypes import F16, F32
 from ...hardware.swizzle import SWIZZLE_ALIGN
 from ...hardware.targets import TARGETS
 from ..epilogue import GATE_RUN
@@ -48,12 +48,19 @@ class Sm90Kernel(GemmKernel):
     @property
     def storers(self) -> int:
         """The consumers that have an epilogue."""
-        return self.consumers // self.warps.k
+        return max(1, self.consumers // self.warps.k)  # The rules refuse fewer, by name.
 
     @property
     def waits(self) -> bool:
         """Whether blocks wait for each other's partial sums."""
         return self.split in (SplitK.SERIAL, SplitK.STREAM)
+
+    @property
+    def takes_parts(self) -> bool:
+        o, weights = self.operands, self.source(self.weights_side)
+        is_plain = not (self.is_grouped or o.epilogue.activation.is_interleaved)
+        is_read_in_place = weights.inner == 1 and not self.repacks(self.weights_side)
+        return is_plain and is_read_in_place and weights.dtype.bits == 16 and o.accum == F32
 
     def assumed(self, operand: Operand) -> Operand:
         """TMA loads zeros past the end of a line of any length, so only its address matters.

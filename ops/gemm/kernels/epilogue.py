@@ -104,7 +104,10 @@ def apply_epilogue(
     A gate takes the sums of whole MMA fragments, in which its halves lie 8 rows or columns apart.
     """
     epilogue, scale_type = kernel.operands.epilogue, kernel.operands.scale_type
-    scalar, values = NUMERIC[scale_type], []
+    scalar, values, apart = NUMERIC[scale_type], [], 2 if kernel.swapped else 4
+    if out.is_turned is not None:  # A branch around an exchange would spill registers.
+        pairs = ((sums[i ^ apart], x) for i, x in enumerate(sums))
+        sums = [scalar(cutlass.select_(out.is_turned != 0, *pair)) for pair in pairs]
     for i, total in enumerate(sums):
         own = {name: scalar(elements[i]) for name, elements in inputs.items()}
         if has_alpha:
@@ -124,7 +127,7 @@ def apply_epilogue(
     activation = TRANSFORMS[epilogue.d_transform]
     if not kernel.is_gated:
         return [activation(value) for value in values]
-    apart, second = 2 if kernel.swapped else 4, _SECOND_FACTORS[epilogue.activation.linear]
+    second = _SECOND_FACTORS[epilogue.activation.linear]
     firsts = (i for i in range(len(values)) if not i & apart)
     return [activation(values[i]) * second(values[i + apart]) for i in firsts]
 

@@ -48,6 +48,7 @@ class Output(NamedTuple):
     beta: Any
     counters: Any
     partials: Any
+    is_turned: Any = None  # Whether a gate's second half was loaded as its first.
 
 
 class Place(NamedTuple):
@@ -57,6 +58,11 @@ class Place(NamedTuple):
     column: Any
     batch: Any  # Or the group.
     rows: tuple[Any, ...] = ()  # The group's first row, and its end.
+    weights: tuple[Any, ...] = ()  # If they are in parts: the tile's number and batch there.
+
+    def source(self, kernel: GemmKernel, side: int) -> tuple[Any, ...]:
+        """Return the tile's number along a side of A or B, and its batch."""
+        return (side == kernel.weights_side and self.weights) or (self[side], self.batch)
 
     def corner(self, kernel: GemmKernel) -> Coord:
         """Return where the tile begins among the sums."""

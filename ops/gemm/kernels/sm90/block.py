@@ -17,6 +17,7 @@ from ..tensors import DEVICE_WARP, INTEGERS, Place, in_cluster, place
 from ..tile_scheduler import Unit, Work
 from .block_scales import ScaleTensors
 from .load_c import CStages
+from .parts import Parts
 from .pipeline import Ring
 from .probe import Probe
 
@@ -39,6 +40,7 @@ class Descriptors(NamedTuple):
     c: tuple[Any, ...]
     d: tuple[Any, ...]
     scales: ScaleTensors | None  # The threads copy these.
+    parts: Parts | None
 
 
 class Block(Fixed):

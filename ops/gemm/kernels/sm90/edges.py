@@ -114,9 +114,10 @@ class EdgeTile(Fixed):
         row += self._first(side, self.loader.shares[side])
         start = ring.addresses[side] + stage * kernel.stage_bytes(side) + row * line
         record.note_hardware(f"copy {'AB'[side]}, at its edge", "TMA")
+        number, batch = self.place.source(kernel, side)
         for atom, k in enumerate(range(0, kernel.tile.k, layout.shape[1])):
-            corner = (self.place[side] * kernel.tile[side] + row, k_tile * kernel.tile.k + k)
-            from_corner = cute.domain_offset((*corner, self.place.batch), load.tma_tensor)
+            corner = (number * kernel.tile[side] + row, k_tile * kernel.tile.k + k)
+            from_corner = cute.domain_offset((*corner, batch), load.tma_tensor)
             far = cute.local_tile(from_corner, layout.shape, (0, 0, 0))
             address = start + atom * kernel.tile[side] * line
             near = cute.make_tensor(

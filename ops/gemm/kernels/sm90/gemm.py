@@ -28,6 +28,7 @@ from cutlass import cute
 from cutlass.cute.nvgpu import cpasync
 
 from ....kernels import record
+from ....kernels.tiles import along
 from ...arguments import GemmArguments, Overlap
 from ...families import sm90_plan
 from ...families.sm90_plan import Sm90Kernel
@@ -41,6 +42,7 @@ from .block_scales import scale_tensors
 from .consumer import Consumer
 from .edges import make_strip_load
 from .load_c import make_c_loads
+from .parts import joined
 from .pipeline import Loader, make_load, ring_offsets
 from .probe import Probe
 from .producer import Producer, copy_scales
@@ -69,15 +71,17 @@ def launch_roles(
     roles: cutlass.Constexpr,
     stream: Any,
 ) -> None:
-    a, b = inputs
-    out = output(kernel, args)
+    weights, parts, (apart, is_turned) = joined(kernel, args, inputs[kernel.weights_side])
+    a, b = along(kernel.weights_side, weights, inputs[1 - kernel.weights_side])
+    out = output(kernel, args)._replace(is_turned=is_turned)
     work = tile_scheduler.plan(kernel, args, INTEGERS)
     tma = Descriptors(
-        (make_load(kernel, 0, a), make_load(kernel, 1, b)),
+        (make_load(kernel, 0, a, apart), make_load(kernel, 1, b, apart)),
         (make_strip_load(kernel, 0, a), make_strip_load(kernel, 1, b)),
         make_c_loads(kernel, out),
         make_stores(kernel, out.d),
         scale_tensors(kernel, args),
+        parts,
     )
     record.launch(
         _gemm,

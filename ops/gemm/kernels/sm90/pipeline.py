@@ -59,14 +59,14 @@ def ring_offsets(kernel: Sm90Kernel) -> tuple[int, int]:
     return a, a + max(b, round_up(overhang, SWIZZLE_ALIGN))
 
 
-def _with_alternating_halves(weights: Any, is_interleaved: bool) -> Any:
+def _with_alternating_halves(weights: Any, is_interleaved: bool, apart: Any) -> Any:
     """Return a view in which runs of rows come from the gate's half and the other in turn.
 
     A thread's sums repeat every 8 rows and columns, so it then holds both factors of each output.
     """
     (rows, *rest), (pitch, *steps) = weights.shape, weights.stride
     shape = (GATE_RUN, 2, rows // (2 * GATE_RUN))
-    stride = (pitch, pitch * Int64(rows // 2), pitch * GATE_RUN)
+    stride = (pitch, pitch * Int64(rows // 2) if apart is None else apart, pitch * GATE_RUN)
     if is_interleaved:
         stride = (2 * pitch, pitch, 2 * pitch * GATE_RUN)
     stride = tuple(cute.assume(x, divby=128 // weights.element_type.width) for x in stride)
@@ -81,13 +81,16 @@ def load_op(kernel: Sm90Kernel, side: int) -> Any:
     return cpasync.CopyBulkTensorTileG2SOp()
 
 
-def make_load(kernel: Sm90Kernel, side: int, matrix: Any) -> Any:
-    """The TMA descriptor of A or B. Blocks that need the same tile each load a share for all."""
+def make_load(kernel: Sm90Kernel, side: int, matrix: Any, apart: Any = None) -> Any:
+    """The TMA descriptor of A or B. Blocks that need the same tile each load a share for all.
+
+    A gate's halves are `apart` by so many elements, if they need not follow each other.
+    """
     if kernel.is_packed(side):  # It needs none.
         return matrix
     if kernel.is_gated and side == kernel.weights_side:
         matrix = _with_alternating_halves(
-            matrix, kernel.operands.epilogue.activation.is_interleaved
+            matrix, kernel.operands.epilogue.activation.is_interleaved, apart
         )
     sharers = kernel.cluster[1 - side]
     swizzle, stages = stage_swizzle(kernel, side), stage_layout(kernel, side)
@@ -187,7 +190,7 @@ class Loader(Fixed):
         A group's last tile also reads the rows after it. Their sums are never stored.
         """
         kernel, load, sharers = self.kernel, self.loads[side], self.kernel.cluster[1 - side]
-        matrix, batch = load.tma_tensor, place.batch
+        matrix, (number, batch) = load.tma_tensor, place.source(kernel, side)
         if place.rows and side != kernel.weights_side:
             matrix, batch = cute.domain_offset((place.rows[0], 0, 0), matrix), 0
         shared = self.ring.tensor(side, getattr(cutlass, f"Uint{kernel.input(side).dtype.bits}"))
@@ -202,7 +205,7 @@ class Loader(Fixed):
             cute.group_modes(tiled, 0, 2),
         )
         record.note_layout(f"t{'AB'[side]}s{'AB'[side]}", target.layout)
-        return source[None, place[side], k_tile, batch], target
+        return source[None, number, k_tile, batch], target
 
     def fill(self, at: Position, place: Place, k_tile: Any) -> None:
         self.ring.acquire(at, self.bytes)

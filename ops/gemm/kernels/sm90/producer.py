@@ -39,7 +39,7 @@ class Producer(Fixed):
     def __init__(self, block: Block, tma: Descriptors, loader: Loader) -> None:
         self.block, self.ring, self.strips = block, block.ring, tma.strips
         self.has_strips = any(strip is not None for strip in tma.strips)
-        self.loader = loader
+        self.loader, self.parts = loader, tma.parts
 
     @cute.jit
     def run(self, overlap: Overlap) -> None:
@@ -63,11 +63,12 @@ class Producer(Fixed):
     @cute.jit
     def _load(self, index: Any, at: Position, overlap: Overlap) -> Position:
         block, unit = self.block, self.block.unit(index)
-        where, loaded = block.place(unit), Int32(0)
+        where, loaded = self._place(unit), Int32(0)
         edge = EdgeTile(self.loader, self.strips, where)
         whole = self._whole_k_tiles(edge, unit, index)
         if index == 0:
-            memory.emit("// the first tile is worked out before the wait", [], [*where[:3], whole])
+            known = [*where[:3], *where.weights, whole]
+            memory.emit("// the first tile is worked out before the wait", [], known)
             loaded = self._start(unit, where, overlap)
             at = self.ring.skip(at, loaded)
         first, step = _k_order(unit, index)
@@ -82,6 +83,10 @@ class Producer(Fixed):
             if unit.parts == 1:
                 at = block.c.fill(at, where)
         return at
+
+    def _place(self, unit: Unit) -> Place:
+        place = self.block.place(unit)
+        return self.parts.source(self.block.kernel, place) if self.parts else place
 
     def _whole_k_tiles(self, edge: EdgeTile, unit: Unit, index: Any) -> Any:
         """At an edge, one lap of them replaces the last tile's rows by zeros, which saves power."""
