@@ -142,11 +142,33 @@ def patch(
     from .nn.callables import Linear
     from .nn.recipe import plain_recipe
 
+    recipe = plain_recipe(_layers_rows(rows), cache_dir, use_pdl, constant_b, yields=True)
+    return patching.patch(model, Linear(recipe), m)
+
+
+def backend(
+    graph: Any, inputs: Any, *, mode: str | None = None, options: Mapping[str, Any] | None = None
+) -> Any:
+    """What `torch.compile(model, backend="tileprof")` calls for each graph.
+
+    The options are `rows`, `cache_dir` and `use_pdl` as `patch` takes them, `report`, and any of
+    Inductor's.
+    """
+    from .nn.backend.rewriting import compile_graph
+    from .nn.callables import Linear
+    from .nn.recipe import plain_recipe
+
+    rest = dict(options or {})
+    best, reports = _layers_rows(rest.pop("rows", None)), bool(rest.pop("report", False))
+    recipe = plain_recipe(best, rest.pop("cache_dir", None), rest.pop("use_pdl", None), False, True)
+    return compile_graph(graph, inputs, Linear(recipe)._key, reports, mode, rest)
+
+
+def _layers_rows(rows: Rows | None) -> BestRows:
     best = BestRows("gemm", []) if rows is None else _best_rows(rows)
     if best.operation != "gemm":
         raise Refusal("these rows are transposes, and a model's layers are GEMMs")
-    recipe = plain_recipe(best, cache_dir, use_pdl, constant_b, yields=True)
-    return patching.patch(model, Linear(recipe), m)
+    return best
 
 
 def unpickle(file: str | os.PathLike[str] | BinaryIO, *, map_location: Any = None) -> Any:

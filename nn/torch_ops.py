@@ -5,6 +5,7 @@ knows it. Plain eager calls skip the ops, which would double their cost.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
@@ -35,7 +36,7 @@ def register(key: str, route: Route, cache_dir: Path | None) -> None:
     _routes.setdefault(key, (route, cache_dir))
 
 
-def _known(key: str) -> tuple[Route, Path | None]:
+def known(key: str) -> tuple[Any, Path | None]:
     if key not in _routes:
         raise Refusal(
             "this graph was traced with other rows; give those to tileprof.load or patch first"
@@ -44,9 +45,14 @@ def _known(key: str) -> tuple[Route, Path | None]:
 
 
 @cache
-def dispatcher(key: str) -> Dispatcher:
-    """The graphs of `mode="reduce-overhead"` allow no memory to outlive a call."""
-    return Dispatcher(*_known(key), keeps_memory=False)
+def dispatcher(key: str, is_settled: bool = False) -> Dispatcher:
+    """The graphs of `mode="reduce-overhead"` allow no memory to outlive a call.
+
+    Where the backend has settled that our kernel runs, no call is left to torch.
+    """
+    route, cache_dir = known(key)
+    route = replace(route, yields=False) if is_settled else route
+    return Dispatcher(route, cache_dir, keeps_memory=False)
 
 
 def _packed(outputs: Sequence[Tensor]) -> Any:
@@ -76,7 +82,7 @@ class _Op:
             name: x for name, x in zip(self._kind.inputs, inputs, strict=True) if x is not None
         }
         with torch.no_grad():
-            return given, _known(key)[0].computation(given, *scalars)
+            return given, known(key)[0].computation(given, *scalars)
 
     def run(self, *arguments: Any) -> Any:
         inputs, scalars, key = self._parts(arguments)
@@ -189,7 +195,7 @@ def _define_product() -> None:
             weights = [x for x in (tensors[1], *tensors[count - 2 :]) if x is not None]
             if not are_within_reach(weights):
                 tensors[1], tensors[count - 2 : count] = torch.cat(weights), (None, None)
-        return dispatcher(arguments[-1]).call(tensors, arguments[count:-1])
+        return dispatcher(arguments[-1], True).call(tensors, arguments[count:-1])
 
     op = _Op(product, LinearRoute, {})
     _LIBRARY.impl(product, run, "CompositeExplicitAutograd")

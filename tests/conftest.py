@@ -10,6 +10,7 @@ from hypothesis import settings
 from support import H100, pretend_device
 from tileprof.cli.main import execute
 from tileprof.ops.errors import MachineError
+from tileprof.ops.gemm.choose import any_m
 from tileprof.profiles import device
 from tileprof.profiles.build.builder import Builder, LocalCompilers
 from tileprof.profiles.build.cache import Cache
@@ -17,6 +18,7 @@ from tileprof.profiles.sweep.runner import Runner
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
+_HASTY_COVERS = cache(any_m._cover.__wrapped__)
 
 
 def pytest_collection_modifyitems(items):
@@ -94,11 +96,9 @@ def launched(monkeypatch):
 
 @pytest.fixture
 def any_kernel(monkeypatch):
-    """Choosing an octave's kernels takes a second for each layer. These are kept by no cache."""
-    from tileprof.ops.gemm.choose import any_m
-
+    """Choosing an octave's kernels takes a second for each layer. These have their own cache."""
     monkeypatch.setattr(any_m, "_SAMPLES", 1)
-    monkeypatch.setattr(any_m, "_cover", cache(any_m._cover.__wrapped__))
+    monkeypatch.setattr(any_m, "_cover", _HASTY_COVERS)
 
 
 class Run(NamedTuple):

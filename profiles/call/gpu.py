@@ -60,11 +60,15 @@ def _load(builder: Builder, kernel: Kernel, index: int, cache_dir: Path | None) 
 
 
 def build_ahead(
-    cases_for: Callable[[Card], Sequence[Case]], cache_dir: Path | None, index: int | None = None
+    cases_for: Callable[[Card], Sequence[Case]],
+    cache_dir: Path | None,
+    index: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, count: None,
 ) -> None:
     """Build the cases' kernels in parallel, and load them on that GPU, or on the current one.
 
     Without a GPU they are built for each known card of the default target, as `--mode=build` does.
+    `progress` hears how many of the kernels that the cache lacked are built.
     """
     if index is None and torch.cuda.is_available():
         index = current_device()
@@ -73,9 +77,14 @@ def build_ahead(
     with _builder(store, gpu.arch if gpu else DEFAULT_TARGET.name) as builder:
         wanted = dict.fromkeys(case.kernel for card in cards for case in cases_for(card))
         kernels = [x for x in wanted if builder.can_compile or builder.is_cached(x)]
+        missing = [x for x in kernels if not builder.is_cached(x)]
+        if missing:
+            progress(0, len(missing))
         for kernel, build in [(kernel, builder.submit(kernel)) for kernel in kernels]:
             if failure := build.result().failure:
                 raise MachineError(f"{kernel.name}: {failure}")
+            if kernel in missing:
+                progress(missing.index(kernel) + 1, len(missing))
             with _loading:
                 if index is not None and (kernel, index) not in _loaded:
                     _load(builder, kernel, index, cache_dir)

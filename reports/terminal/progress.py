@@ -12,6 +12,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def show_builds(done: int, count: int) -> None:
+    """One line, which counts up on a terminal."""
+    line = f"tileprof is building {counted(count, 'kernel')}"
+    if sys.stderr.isatty():
+        end = "\n" * (done == count)
+        print(f"\r{line}: {done:,} done.", end=end, file=sys.stderr, flush=True)
+    elif not done:
+        notice(f"{line}.")
+
+
 class Progress:
     """Observes a sweep. The bars appear only on a terminal."""
 

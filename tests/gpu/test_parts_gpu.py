@@ -7,7 +7,6 @@ import torch
 from torch.nn import functional
 
 import gpu_cases
-
 from support import case, product_op
 from tileprof.api import _best_rows
 from tileprof.nn.callables import Linear

@@ -168,6 +168,14 @@ def is_lost(row: BestRow) -> bool:
     return row.speedup is not None and row.speedup < 1
 
 
+def require_gain(p: GemmProblem, rows: Sequence[BestRow], card: Card) -> None:
+    """Narrow weights have no other kernel."""
+    if not (rows or p.has_narrow_weights or (card.target.has_wgmma and p.a.dtype.bits <= 16)):
+        raise Refusal(
+            "it has no rows, and only 16-bit and fp8 layers on Hopper gain without tuning"
+        )
+
+
 def _layer(p: GemmProblem) -> tuple[object, ...]:
     """Return all that two problems share, if their kernels have the same loads and sums."""
     arithmetic = (p.accum, p.fast_accum, p.epilogue.scales, p.operands.weights, p.transforms_inputs)

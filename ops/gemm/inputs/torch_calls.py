@@ -18,7 +18,7 @@ Flags = dict[str, object]
 
 # A trace gives a type by its number in c10::ScalarType.
 _NUMBERED = {1: "s8", 3: "s32", 5: "f16", 6: "f32", 7: "f64", 15: "bf16", 23: "e5m2", 24: "e4m3"}
-_RECIPES = {((0,), (0,)): "tensor", ((1,), (1,)): "row", ((4,), (5,)): "block"}  # ScalingType's
+RECIPES = {((0,), (0,)): "tensor", ((1,), (1,)): "row", ((4,), (5,)): "block"}  # ScalingType's
 _ROUTED = "the sizes of their groups are not recorded, so the rows are routed at random"
 _ADDED = "their zero points are floats that are added after scaling, and the rows' are integers"
 _OURS = "tileprof runs it already"
@@ -119,7 +119,7 @@ def _scales(given: dict[str, Any]) -> str | None:
 
 def _scaling(given: dict[str, Any]) -> Flags:
     has_recipes = "recipe_a" in given
-    scales = _RECIPES.get((given["recipe_a"], given["recipe_b"])) if has_recipes else _scales(given)
+    scales = RECIPES.get((given["recipe_a"], given["recipe_b"])) if has_recipes else _scales(given)
     if not scales:
         reason = "its scales are not f32 for a tensor, for a row, or for 1x128 and 128x128 blocks"
         raise Unlisted(size_words(given["a"], given["b"]), reason)
@@ -230,4 +230,5 @@ TORCH_OPS: dict[str, Callable[[TorchCall], Listed]] = {
         partial(_refused, _OURS),
     ),
     "tileprof::linear": _own_linear,
+    "tileprof::product": partial(_refused, _OURS),
 }

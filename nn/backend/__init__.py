@@ -1,0 +1,1 @@
+"""The backend of `torch.compile`: Inductor, with the products on our kernels."""
