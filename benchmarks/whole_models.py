@@ -87,7 +87,9 @@ def measure(case: Case) -> dict[str, Any]:
     calls = max(2, round(20_000 / theirs))
 
     def on_the_host(work: Callable[[], Any]) -> float:
-        return timeit.timeit(lambda: ([work() for _ in range(calls)], torch.cuda.synchronize()), number=1)
+        return timeit.timeit(
+            lambda: ([work() for _ in range(calls)], torch.cuda.synchronize()), number=1
+        )
 
     rounds = [[*map(on_the_host, _works)] for _ in range(9)]
     times = {"torch, us": theirs, "tileprof, us": ours, "in a graph": theirs / ours}

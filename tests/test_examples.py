@@ -103,3 +103,12 @@ def test_the_example_of_a_packed_weight_runs(launched):
     exec(text.replace('"cuda"', '"cpu"'), names)
     expected = names["x"].double() @ names["weight"].dequantize().double().T
     names["torch"].testing.assert_close(names["y"], expected.half())
+
+
+@pytest.mark.usefixtures("any_kernel")
+def test_the_example_of_the_backend_runs(launched, monkeypatch):
+    """It finds the backend by the installed entry point."""
+    monkeypatch.setattr("tileprof.profiles.call.gpu.build_ahead", lambda *_: None)
+    (text,), names = blocks(ROOT / "docs" / "compile.md", "python"), {}
+    exec(text.replace('"cuda"', '"cpu"'), names)
+    assert [x.kernel.operands.epilogue.d_transform for x in launched] == ["gelu"]

@@ -161,7 +161,11 @@ TRACED = [
 OTHER_TARGETS = [
     (line, known_cards(target)[0])
     for target in map(TARGETS.get, ("sm_80", "sm_86", "sm_89", "sm_100a", "sm_120a"))
-    for line in ("gemm m=2048 n=2048 k=1024 A=bf16,tf32,f32,f64,s8", "gemm m=16 n=1000 k=4098")
+    for line in (
+        "gemm m=2048 n=2048 k=1024 A=bf16,tf32,f32,f64,s8",
+        "gemm m=16 n=1000 k=4098",
+        "gemm m=1,200 n=2048 k=2880 B=s4,mxfp4",
+    )
 ]
 
 # Where a dropped k-tile is hardest to see.

@@ -1,9 +1,7 @@
 """The backend of `torch.compile`. Launches are emulated, and most graphs run without Inductor."""
 
 import math
-import tomllib
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
@@ -225,10 +223,6 @@ def test_the_report_names_what_is_left_and_the_rows_that_match_nothing():
 
 
 def test_inductor_runs_the_pass_and_no_setting_changes(launched, capsys):
-    (name,) = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"][
-        "entry-points"
-    ]["torch_dynamo_backends"].values()
-    assert name == f"{backend.__module__}:{backend.__name__}"
     seen, before = [], torch._inductor.config.get_config_copy()
     options = {"report": True, "post_grad_custom_pre_pass": seen.append}
 

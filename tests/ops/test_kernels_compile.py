@@ -1,5 +1,7 @@
 """Real kernels, compiled with no GPU."""
 
+import re
+
 import pytest
 
 from support import (
@@ -8,6 +10,7 @@ from support import (
     case,
     draw_block,
     draw_multistage,
+    draw_narrow,
     draw_transpose,
     draw_wgmma,
     with_fusions,
@@ -35,6 +38,7 @@ DRAWN = (
     + FUSED
     + accepted(draw_multistage, 8, 0)
     + accepted(draw_block, 8, 0)
+    + accepted(draw_narrow, 4, 0)
     + accepted(draw_transpose, 16, 0)
 )
 FIRST_EXAMPLES = [
@@ -94,6 +98,15 @@ def test_the_first_examples_build_for_every_target_without_spills(cache_dir, arc
         assert artifact.record["shared_bytes"] <= TARGETS[arch].shared_bytes
         assert artifact.record["spill_bytes"] == 0
     assert ("wgmma.mma_async" if arch == "sm_90a" else "mma.sync") in artifacts[0].ptx
+
+
+def test_no_arithmetic_on_sums_comes_before_their_wait(cache_dir):
+    """The compiler does not know that wgmma writes them late, and would move it there."""
+    line = "gemm B=s4 cta_m=16 cta_n=128 cta_k=128 warps_k=1 stages=4 cluster_k=2"
+    (artifact,) = built(cache_dir, "sm_90a", [case(line).kernel])
+    *_, last = re.finditer(r"wgmma\.mma_async\S+\s+\{(.*?)\}", artifact.ptx, re.DOTALL)
+    before_the_wait, _ = artifact.ptx[last.end() :].split("wgmma.wait_group.sync.aligned \t0", 1)
+    assert not re.findall(r"(?:mul|fma)\.(?:rn\.)?f32", before_the_wait)
 
 
 def test_flags_reach_the_code(cache_dir):

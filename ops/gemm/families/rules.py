@@ -75,7 +75,8 @@ def without_wgmma(o: Operands) -> Iterator[Objection]:
     given = {"activation": o.epilogue.d_transform} if o.epilogue.activation.is_gate else {}
     given |= {"scales": o.epilogue.scales} if o.has_block_scales else {}
     for name in [*(f"{x}={value}" for x, value in given.items()), *["num_groups"] * bool(o.groups)]:
-        reason = f"--{name} {NEEDS_WGMMA}"
+        needs = "needs --inst_m=64 (wgmma, on sm_90a)" if o.weights else NEEDS_WGMMA
+        reason = f"--{name} {needs}"
         yield Objection(Stage.FAMILY, reason, ("schedule", "op_class", *INST, *WARPS))
 
 

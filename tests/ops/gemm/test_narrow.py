@@ -55,6 +55,7 @@ def test_open_flags_follow_from_the_weights(flags, expected):
         ("--B=s4 --cta_k=32", "a multiple of 64"),
         ("--schedule=narrow", "is for a B of 4 or 8 bits"),
         ("--zero_points", "is for narrow weights"),
+        ("--B=s4 --inst_m=16 --activation=swiglu", "needs --inst_m=64"),
         ("--warps_k=4 --inst_m=64", "has warps_k 1"),
         ("--B=s4 --warps_k=4 --consumers=2", "warps_n x warps_k = 4"),
     ],
