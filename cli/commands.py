@@ -38,6 +38,9 @@ def option_sections(operation: Operation, options: Iterable[Option]) -> Sections
         if option.name == "suite":
             help = option.help if operation.suites else ""
             option = option._replace(metavar="|".join(operation.suites), help=help)
+        if option.name == "peers":
+            names = f"{', '.join(operation.peers)}, all or none. [cutlass on a B200 or B300]"
+            option = option._replace(help=f"{option.help[:-1]}: {names}" if operation.peers else "")
         if option.name in ("model", "tp", "ep", "problem_sizes_file") and not operation.model_rows:
             option = option._replace(help="")
         made = _collecting(option.name, option.metavar, option.help, option.metavar == "BOOL")

@@ -24,6 +24,7 @@ TAIL = ("l2", "L2State", "Throttle")
 COMMON = ("seed", "TimingMethod", "BankConflicts", "PeakShare", "PeakLimit", "DeviceId", "Warning")
 PROVENANCE = ("RunDate", "DriverVersion", "CudaVersion", "TorchVersion", "DslVersion")
 IMPL = ("impl", "impl_arg")
+PEERS = ("peers", "PeerVersion")
 
 
 class Columns(NamedTuple):

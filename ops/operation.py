@@ -16,6 +16,7 @@ from .flags.synonyms import Synonym
 from .flags.values import Flag, Follows, Given, Values
 from .hardware.targets import Card
 from .model_list import ModelRows
+from .peer import Peer
 from .protocol import Case, Request
 from .verify.workload import Workload
 
@@ -53,6 +54,7 @@ class Operation:
     mends: Callable[[Any], Iterable[Mend]] = lambda problem: ()  # that might make it faster
     suites: Mapping[str, Sequence[Mapping[str, str]]] = field(default_factory=dict)
     model_rows: ModelRows | None = None
+    peers: Mapping[str, Peer] = field(default_factory=dict)
 
     @cached_property
     def flags(self) -> dict[str, Flag]:

@@ -23,7 +23,7 @@ Cells = dict[str, object]  # CSV column -> value; a flag's column has the flag's
 SEED = 2019  # of the data, unless another is given
 
 
-class Kernel(Protocol):
+class Buildable(Protocol):
     """What is fixed at compile time. Its `repr` is part of the cache key."""
 
     @property
@@ -31,7 +31,11 @@ class Kernel(Protocol):
 
     @property
     def module(self) -> str:
-        """The module whose `launch(kernel, arguments, stream)` the DSL compiles."""
+        """The one that it is compiled from."""
+
+
+class Kernel(Buildable, Protocol):
+    """One of tileprof's. The DSL compiles its module's `launch(kernel, arguments, stream)`."""
 
     @property
     def argument_type(self) -> type[Any]:

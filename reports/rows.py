@@ -10,7 +10,8 @@ from ..ops.catalog import OPERATIONS
 from ..ops.columns import text
 from ..ops.errors import Refusal
 from ..ops.hardware.targets import Card, Target, known_cards
-from ..ops.mending import Mended, mended
+from ..ops.mending import Mended, as_texts, mended
+from ..ops.peer import NotInLibrary
 from ..ops.protocol import Cells
 from ..profiles.device import installed_version, own_card
 from ..profiles.measure.result import Result
@@ -66,9 +67,18 @@ def with_nearest_command(name: str, error: NothingValid, target: Target | None) 
     """`name` is a subcommand, and ends in an operation's name."""
     point, operation = error.point, OPERATIONS[name.split()[-1]]
     card = known_cards(target)[0] if target else own_card()
-    if not (found := mended(operation, point.flags, error.refusal, card)):
+    arch = {"arch": target and (target.card or target.name)}
+    if isinstance(error.refusal, NotInLibrary):
+        flags = as_texts({**point.flags, **error.refusal.fix})
+        changes = dict(
+            flags.items() - as_texts(point.flags).items() - {("peers", flags.get("peers"))}
+        )
+        own = {x: flags[x] for x in point.flags}
+        found, offered = Mended(own, changes, {}), command(name, {**flags, **arch})
+    elif nearest := mended(operation, point.flags, error.refusal, card):
+        found, offered = nearest, command(name, {**nearest.flags, **arch})
+    else:
         return error.refusal
-    offered = command(name, {**found.flags, "arch": target and (target.card or target.name)})
     labels = printable(", ".join(f"{x} {value}" for x, value in point.labels.items()))
     scope = f"The command below is for the first point alone{f' ({labels})' * bool(labels)}."
     return Mendable(error.refusal.reason, found, card, offered, scope)
@@ -130,6 +140,8 @@ def _cells(result: Result) -> Cells:
         "Version": __version__,
         **_provenance(result),
         **(case.cells() if case else {}),
+        **(result.resources.get("cells") or {}),
+        **outcome.cells,
         **result.labels,
     }
     if problem:

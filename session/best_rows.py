@@ -9,7 +9,9 @@ from typing import NamedTuple
 from ..ops.binding import BestRow
 from ..ops.errors import Refusal
 from ..ops.flags.values import Given
+from ..ops.hardware.targets import DEFAULT_TARGET, known_cards
 from ..ops.operation import Operation
+from ..ops.peer import NeedsPeer
 from ..ops.protocol import Problem
 from ..profiles.flags.arguments import by_name, named_values, read_arguments
 from ..profiles.impl.cases import PROVIDER
@@ -20,6 +22,7 @@ from ..reports.read.text_file import read_file
 from .points import Space
 
 Rows = Sequence[Mapping[str, str]]
+_PEERS = "this Command runs a peer's kernel; call that library, as a script of --emit does"
 _USABLE = ("passed", "not_verified", "not_run", "")
 
 
@@ -39,7 +42,7 @@ def read_best_rows(source: Path | Rows | str, operations: Mapping[str, Operation
         where, delimiter, places = str(source), sheet.delimiter, sheet.places
         source = [{key: row.cells[index] for key, index in places.items()} for row in sheet.rows]
     rows = [{column_key(name): cell for name, cell in row.items()} for row in source]
-    rows = [row for row in rows if row.get("provider") != PROVIDER] or rows
+    rows = [row for row in rows if row.get("provider") != PROVIDER and not row.get("peers")] or rows
     operation = _operation(rows, where, operations)
     known = {column_key(name): flag for name, flag in operation.flags.items()}
     best: dict[Problem, tuple[tuple[bool, float], BestRow]] = {}
@@ -84,12 +87,20 @@ def _from_command(line: str, operations: Mapping[str, Operation]) -> BestRows:
     given = by_name(operations[name], named_values(words[1:]))
     if "impl" in given:
         raise Refusal("this Command runs a function of yours; import that, and call it")
+    if "peers" in given:
+        raise Refusal(_PEERS)
     space = Space(read_arguments(operations[name], given, _unsaid), _unsaid)
     if space.size > 1:
         raise Refusal(f"a Command describes one kernel, and this one spans {space.size:,}")
     (point,) = space
     if point.refusal:
         raise point.refusal
+    try:
+        space.first_case(point, known_cards(DEFAULT_TARGET)[0])
+    except NeedsPeer:
+        raise Refusal(_PEERS) from None
+    except Refusal:  # The flags may fit another card, and a call says so if they do not.
+        pass
     row = BestRow(space.make_request(point.flags).problem, point.flags)
     return BestRows(name, [row], one_kernel=True)
 

@@ -10,7 +10,7 @@ from ..ops.errors import Refusal
 from ..ops.hardware.targets import Card
 from ..ops.protocol import Case
 from ..profiles.flags.options import Options
-from ..profiles.impl.cases import UserCase
+from ..profiles.impl.cases import ForeignCase
 from ..profiles.measure.result import FAULTS, Outcome, Result
 from ..profiles.sweep.sweep import Sweep
 from ..reports.explain.facts import Facts
@@ -52,7 +52,7 @@ class FollowUps:
 
     def write(self, row: Row) -> None:
         result, case = row.result, row.result.case
-        if case and not isinstance(case, UserCase) and result.outcome.disposition not in FAULTS:
+        if case and not isinstance(case, ForeignCase) and result.outcome.disposition not in FAULTS:
             is_ranked = self._options.tune or self._options.best
             self._rows.setdefault(result.number if is_ranked else case, (case, result))
 

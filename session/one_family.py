@@ -25,7 +25,10 @@ def in_one_family(
     counts = Counter(chosen.values())
     fitting = (x for x, _ in counts.most_common() if families({flag: x}).keys() == chosen.keys())
     if len(counts) > 1 and (family := next(fitting, None)):
-        return (point._replace(flags={**point.flags, flag: family}) for point in points)
+        return (
+            point._replace(flags={**point.flags, flag: family}, family_flag=flag)
+            for point in points
+        )
     if len(counts) > 1:
         tell(
             f"No one --{flag} fits all points, so the sweep mixes {' and '.join(map(str, counts))}."

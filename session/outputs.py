@@ -8,7 +8,7 @@ from typing import Any
 
 from ..ops.errors import Refusal
 from ..ops.operation import Operation
-from ..ops.protocol import Kernel
+from ..ops.protocol import Buildable
 from ..profiles.build.artifact import Artifact
 from ..profiles.flags.options import Options
 from ..reports.plots.figures import check_plot
@@ -133,11 +133,13 @@ class Outputs:
         elif options.plot:
             from ..reports.plots.sweep_plot import SweepPlot
 
-            swept = dict(self._space.swept) or ({"kernels": 1} if options.impl else {})
+            swept = dict(self._space.swept) or (
+                {"kernels": 1} if options.impl or options.peers else {}
+            )
             writers.append(SweepPlot(options.plot, swept, self._notice))
         return writers
 
-    def emitter(self, artifact: Callable[[Kernel], Artifact]) -> list[Writer]:
+    def emitter(self, artifact: Callable[[Buildable], Artifact]) -> list[Writer]:
         options = self._options
         if not options.emit:
             return []

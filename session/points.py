@@ -53,7 +53,7 @@ class Space:
             if name in self._listed_flags:
                 notice(f"--{name} replaces the {name} of the listed problems.")
         self._entries = [_overridden(x, given, tags) for x in entries]
-        self._ignored = list(self._ignored_patterns(options.ignore_kernels))
+        self.ignored = list(self._patterns_of(options.ignore_kernels))
         self.labels = list(self._entries[0].labels)
         self.size = sum(math.prod(map(len, entry.axes.values())) for entry in self._entries)
         if self.size > MAX_POINTS:
@@ -138,7 +138,7 @@ class Space:
 
     def make_request(self, flags: Flags) -> Request:
         request = self._operation.make_request(flags)
-        return Ignoring(request, self._ignored) if self._ignored else request
+        return Ignoring(request, self.ignored) if self.ignored else request
 
     def problems(self) -> Iterator[Problem]:
         """That of each point that describes one."""
@@ -171,7 +171,7 @@ class Space:
             axes = {name: x for name, x in first.items() if name not in changes}
             axes |= operation.axes({name: [text] for name, text in changes.items() if text})
             flags = operation.own_flags(next(operation.points(axes)))
-            if self._ignored:
+            if self.ignored:
                 self.first_case(Point(flags, {}), card)
         except Refusal:
             return False
@@ -209,7 +209,7 @@ class Space:
             self._told.add(line)
             self._notice(line)
 
-    def _ignored_patterns(self, names: Sequence[str]) -> Iterator[Pattern]:
+    def _patterns_of(self, names: Sequence[str]) -> Iterator[Pattern]:
         for item in filter(None, names):
             try:
                 yield self._operation.read_name(item)

@@ -12,6 +12,7 @@ from ..profiles.device import likely_card
 from ..profiles.flags.arguments import Arguments
 from ..profiles.impl.functions import Functions
 from ..profiles.measure.result import Outcome, Result
+from ..profiles.peers.lineup import Lineup
 from ..profiles.settings import Settings
 from ..profiles.sweep.point import NothingValid
 from ..reports.labels import COUNT, MODEL_LABELS
@@ -36,6 +37,14 @@ class Session:
     def __init__(self, arguments: Arguments) -> None:
         self.operation, self.options = arguments.operation, arguments.options
         self.space, self.settings = Space(arguments, notice), self.options.settings(notice)
+        self._lineup = Lineup(
+            self.operation,
+            self.options.peers,
+            arguments.flags,
+            self.space.ignored,
+            self.settings,
+            notice,
+        )
         self._functions = self._read_functions() if self.options.impl else None
         self.header = self.operation.columns.header(self.space.labels)
         self.header += self._functions.columns if self._functions else []
@@ -106,7 +115,9 @@ class Session:
         """The sweep would refuse the same, but only after the driver and much else has loaded."""
         space, target = self.space, self.settings.target
         card = known_cards(target)[0] if target else likely_card()
-        if card and space.size == 1 and (target or not self.settings.scheduler):
+        if not card or self._lineup.wanted(card.target):  # A peer may have what we refuse.
+            return
+        if space.size == 1 and (target or not self.settings.scheduler):
             (point,) = space
             try:
                 space.first_case(point, card)
@@ -133,8 +144,9 @@ class Session:
             )
             progress = Progress(space.size)
             running = stack.enter_context(
-                Sweep(self.operation.name, settings, progress, self._functions)
+                Sweep(self.operation.name, settings, progress, self._functions, self._lineup)
             )
+            self._require_own_names()
             progress.mode = mode = running.placement.mode
             _tell_what_is_unused(settings, mode)
             if not (settings.tune or settings.best):
@@ -174,6 +186,11 @@ class Session:
             notice(
                 f"{self.options.output} already had {counted(finished.skipped, 'point')}{faults}."
             )
+
+    def _require_own_names(self) -> None:
+        peers = {peer.name for peer in self._lineup.peers}
+        for name in peers.intersection(self._functions.names if self._functions else ()):
+            raise Refusal(f"--impl={name}: a peer of this run has that name; give it another")
 
     def _finished(self, file: ContinuedFile, placement: Placement) -> Finished:
         from .earlier.finished import Finished

@@ -11,7 +11,7 @@ from ..ops.explain.analysis import Built, Diagnosis, Mend
 from ..ops.operation import Operation
 from ..ops.protocol import Case, Problem
 from ..profiles.flags.options import Options
-from ..profiles.impl.cases import UserCase
+from ..profiles.impl.cases import ForeignCase
 from ..profiles.measure.result import FAULTS, Outcome
 from ..profiles.sweep.sweep import Sweep
 from ..reports.labels import COUNT, PER_TOKEN, PROGRAM_TIME, TOKENS
@@ -80,7 +80,7 @@ class TimeShares:
 
     def write(self, row: Row) -> None:
         case, outcome, self._has_rows = row.result.case, row.result.outcome, True
-        if not case or isinstance(case, UserCase) or outcome.disposition in FAULTS:
+        if not case or isinstance(case, ForeignCase) or outcome.disposition in FAULTS:
             return
         key = (case.problem, tuple(row.result.labels.values()))
         if outcome.final and outcome.time:

@@ -4,6 +4,7 @@ The variable FAULTS holds a fault for each `swizzle_size`, from 1 up, so one swe
 """
 
 import os
+import sys
 import time
 from dataclasses import replace
 from functools import partial
@@ -12,12 +13,13 @@ from types import SimpleNamespace
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import stand_ins
 from emulation import emulate
 from tileprof.ops.gemm.arguments import GemmArguments
 from tileprof.ops.gemm.epilogue import Epilogue
 from tileprof.profiles.measure import bench
 from tileprof.profiles.measure.bench import check, load, measure, open_problem, trace
-from tileprof.profiles.measure.contenders import OwnKernel, UserFunction
+from tileprof.profiles.measure.contenders import Function, OwnKernel
 from tileprof.profiles.measure.replay import CaptureFailed
 from tileprof.profiles.measure.timing import TimedBlock
 
@@ -25,6 +27,7 @@ __all__ = ["check", "load", "measure", "open_problem", "start", "trace"]
 
 
 def start(device, runtime):
+    sys.modules.update(stand_ins.MODULES if os.environ.get("STAND_INS") else {})
     bench.start(device, runtime, FaultyCpu if device.name.startswith("Pretend") else Faulty)
 
 
@@ -116,7 +119,8 @@ class Recording(TorchDispatchMode):
 class FaultyCpu(Faulty):
     """A kernel takes 1 ms and a hundredth for each unit of `swizzle_size`; a baseline takes 2.
 
-    A user's function takes 2, less a hundredth for each unit of its keyword BLOCK_M.
+    A user's function takes 2, less a hundredth for each unit of its keyword BLOCK_M. A peer takes
+    2, and cuBLASLt's second choice half of 1.
     """
 
     def open_device(self):
@@ -132,9 +136,10 @@ class FaultyCpu(Faulty):
         replay, milliseconds = partial(contender, self.copies - 1), 2
         if isinstance(contender, OwnKernel):
             milliseconds = 1 + contender.case.flags().get("swizzle_size", 0) / 100
-        if isinstance(contender, UserFunction):
+        if isinstance(contender, Function):
             replay = Recording(replay)
             milliseconds -= contender.case.cells().get("BLOCK_M", 0) / 100
+            milliseconds /= 4 if "choice_2" in contender.cells.get("Operation", "") else 1
 
         def run(seconds):
             contender.prepare()

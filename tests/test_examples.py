@@ -23,6 +23,8 @@ def in_a_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "sh")], ids=lambda x: x.name)
 def test_each_command_is_accepted(tileprof, page):
+    if page.name == "peers.md":
+        pytest.importorskip("cutlass.operators")
     for text in blocks(page, "csv"):
         Path("layers.csv").write_text(text)
     lines = [

@@ -35,11 +35,11 @@ class Pattern:
                 )
         return {**self.usual, **flags, **self.fixed}
 
-    def values(self, case: Case) -> Flags:
+    def values(self, case: Any) -> Flags:
         """A case's flags, in the form of `fixed`."""
         return {**case.problem.cells(), **case.flags(), **case.cells()}
 
-    def matches(self, case: Case) -> bool:
+    def matches(self, case: Any) -> bool:
         """By tileprof's own name, where the pieces must occur in order; or by the flags."""
         if re.search(".*".join(map(re.escape, self.text.split("*"))), case.kernel.name):
             return True

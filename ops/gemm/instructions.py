@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..dtypes import BF16, E4M3, E5M2, F16, F32, F64, FP8, S8, S32, TF32, DType
+from ..dtypes import BF16, E4M3, E5M2, F16, F32, F64, FP8, MXFP4, NVFP4, S8, S32, TF32, DType
 
 
 class Shape(NamedTuple):
@@ -21,10 +21,12 @@ ACCUMULATORS: dict[DType, tuple[DType, ...]] = {
     E4M3: (F32,),
     E5M2: (F32,),
     S8: (S32,),
+    MXFP4: (F32,),
+    NVFP4: (F32,),
 }
 
 # Type of the sums -> the types of C and D.
-_FROM_F32 = (F16, BF16, F32, *FP8, S8)
+_FROM_F32 = (F16, BF16, F32, *FP8, MXFP4, NVFP4, S8)
 OUTPUTS: dict[DType, tuple[DType, ...]] = {
     F16: _FROM_F32,
     F32: _FROM_F32,
@@ -34,6 +36,9 @@ OUTPUTS: dict[DType, tuple[DType, ...]] = {
 
 FP8_CC = 89  # the first architecture that multiplies or converts fp8
 PROMOTION_K = 128  # the tensor cores' short fp8 sums run over at most this much of k
+# The schedules of Blackwell's kernels, which only a peer has. The first stands for any of them.
+TCGEN05 = "tcgen05"
+TCGEN05_SCHEDULES = (TCGEN05, "1sm", "2sm", "1sm_dynamic", "2sm_dynamic")
 SIMT_INPUTS = (F32, F64, F16)
 SIMT_INSTRUCTION = Shape(1, 1, 1)
 
@@ -59,7 +64,7 @@ MMA_SYNC: dict[DType, tuple[Instruction, ...]] = {
     ),
 }
 
-WGMMA_INPUTS = (F16, BF16, TF32, *FP8, S8)
+WGMMA_INPUTS = (F16, BF16, TF32, *FP8, MXFP4, NVFP4, S8)
 WGMMA_M = 64
 WGMMA_K_BYTES = 32
 

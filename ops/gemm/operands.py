@@ -60,6 +60,8 @@ def read_matrix(item: str) -> Sequence[MatrixFlag | PitchedFlag]:
         raise BadValue("tileprof has no interleaved layouts; choose from row, column")
     if not item:
         raise BadValue("give a type and a layout, such as f16:row")
+    if name.startswith("mxfp8"):
+        raise BadValue("MXFP8 is --A=e4m3 or --A=e5m2, with --scales=micro")
     void, shown = name == VOID, (*_TYPES, *(x.name for x in FOUR_BITS))
     matrix = MatrixFlag(
         None if void or name in _OPEN else _WEIGHT_TYPES.get(name) or dtype(name, shown),

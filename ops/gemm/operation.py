@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..calls import CallReaders
-from ..columns import COMMON, IMPL, PROVENANCE, Columns
+from ..columns import COMMON, IMPL, PEERS, PROVENANCE, Columns
 from ..flags.kernel_names import Flags
 from ..flags.values import Values
 from ..hardware.targets import Card
@@ -28,6 +28,7 @@ from .inputs.synonyms import SYNONYMS
 from .inputs.torch_calls import TORCH_OPS, is_gemm_kernel
 from .instructions import WGMMA_M
 from .operands import MatrixFlag
+from .peers.catalog import LIBRARIES
 from .problem import PROBLEM_FLAGS, TRANSFORM_FLAGS, GemmProblem
 from .weights.formats import GROUP_SIZE_FLAG, ZERO_POINTS_FLAG
 
@@ -59,6 +60,7 @@ COLUMNS = Columns(
         *PITCH_FLAGS.values(),
         GROUP_SIZE_FLAG.name,
         ZERO_POINTS_FLAG.name,
+        *PEERS,
     ),
 )
 
@@ -128,4 +130,5 @@ GEMM = _Gemm(
     mends=mends,
     suites=SUITES,
     model_rows=model_rows,
+    peers=LIBRARIES,
 )

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..arith import ceil_div, round_up
 from ..columns import text
-from ..dtypes import BF16, F16, F32, F64, FOUR_BITS, FP8, S8, S32, TF32, DType
+from ..dtypes import BF16, F16, F32, F64, FOUR_BITS, FP8, MXFP4, NVFP4, S8, S32, TF32, DType
 from ..errors import Refusal
 from ..flags import problem_fields
 from ..flags.problem_fields import Role, declared, nested
@@ -57,7 +57,7 @@ from .operands import (
     OperandRole,
     Storage,
 )
-from .scales import GROUP, scale_storage
+from .scales import GROUP, MICRO, microscale_block, microscaled_storage, scale_storage
 from .weights.formats import (
     GROUP_SIZE_FLAG,
     NARROW,
@@ -84,7 +84,9 @@ class GemmProblem:
     m: int = size_field("m", "Rows of A and D. [1024]")
     n: int = size_field("n", "Columns of B and D. [1024]")
     k: int = size_field("k", "Columns of A, rows of B. [1024]")
-    a: Matrix = matrix_field("A", "f16, bf16, tf32, f32, f64, e4m3, e5m2 or s8. [f16:row]")
+    a: Matrix = matrix_field(
+        "A", "f16, bf16, tf32, f32, f64, e4m3, e5m2, s8, mxfp4 or nvfp4. [f16:row]"
+    )
     b: Matrix = matrix_field(
         "B", "Beside a 16-bit A also s4, u4, mxfp4, nvfp4, s8 or e4m3. [A's type, column]"
     )
@@ -121,6 +123,11 @@ class GemmProblem:
     @property
     def has_narrow_weights(self) -> bool:
         return is_narrow(self.a.dtype, self.b.dtype)
+
+    @property
+    def is_microscaled(self) -> bool:
+        """Whether it is MXFP8, MXFP4 or NVFP4 on both sides."""
+        return self.epilogue.scales == MICRO
 
     @property
     def arithmetic(self) -> DType:
@@ -274,6 +281,8 @@ def _storage(
 ) -> dict[str, Storage]:
     if is_narrow(a.dtype, b.dtype):
         scaled = weight_storage(a.dtype, b.dtype, epilogue.scales, scale_k, has_zero_points)
+    elif epilogue.scales == MICRO:
+        scaled = microscaled_storage(a.dtype)
     else:
         scaled = scale_storage(epilogue.scales)
     tensors = {
@@ -340,6 +349,9 @@ def make_problem(flags: Mapping[str, Any]) -> GemmProblem:
             f"--n={n} counts both halves of a gate, and each must be a multiple of {GATE_RUN}",
             {"n": round_up(n, 2 * GATE_RUN)},
         )
+    if kind.is_microscaled and k % (block := microscale_block(kind.a.dtype)):
+        reason = f"--k={k}: with microscales, k is a multiple of their block, which is {block}"
+        raise Refusal(reason, {"k": round_up(k, block)})
     packed = replace(kind, m=m, n=n, k=k, batch=flags.get("batch_count", 1))
     given = {operand: flags[name] for operand, name in PITCH_FLAGS.items() if flags.get(name)}
     return _with_pitches(packed, given) if given else packed
@@ -359,8 +371,9 @@ def _with_pitches(p: GemmProblem, given: Mapping[str, int]) -> GemmProblem:
                 {PITCH_FLAGS[name]: None},
             )
         if pitch > length and tensor.content == Content.CODES:
-            reason = f"--ldb={pitch}: narrow weights are packed, so they have no pitch"
-            raise Refusal(reason, {"ldb": None})
+            what = "narrow weights" if p.has_narrow_weights else "4-bit inputs"
+            reason = f"--{PITCH_FLAGS[name]}={pitch}: {what} are packed, so they have no pitch"
+            raise Refusal(reason, {PITCH_FLAGS[name]: None})
         if pitch > length:
             pitches[PITCH_FLAGS[name]] = pitch
     return replace(p, **pitches)
@@ -383,12 +396,13 @@ def _kind(*values: Any) -> GemmProblem:
     c, d = (x._replace(dtype=F32) if x.dtype == TF32 else x for x in (c, d))
     output = d.dtype or c.dtype
     of_weights = flags.get("scales") == GROUP or flags.get(ZERO_POINTS_FLAG.name)
-    if b.dtype in (NARROW if of_weights else FOUR_BITS):
+    if b.dtype in (NARROW if of_weights else FOUR_BITS) and flags.get("scales") != MICRO:
         a_type = a.dtype or (F16 if output == F16 else BF16)
     else:
         a_type = a.dtype or b.dtype or _implied_input(flags, output)
-    if a_type in FOUR_BITS:
+    if a_type in FOUR_BITS and (a_type not in (MXFP4, NVFP4) or b.dtype not in (None, a_type)):
         reason = f"--A={a}: only weights have 4 bits; give them as --B, beside a 16-bit A"
+        reason += ", or give A and B one type" * (a_type in (MXFP4, NVFP4))
         raise Refusal(reason, {"A": None, "B": MatrixFlag(a_type)})
     if a_type not in ACCUMULATORS:
         name = "A" if a.dtype else "B"
@@ -467,6 +481,9 @@ def _check_types(p: GemmProblem) -> None:
 
 def _check_scales(p: GemmProblem) -> None:
     scales, source = p.epilogue.scales, p.a.dtype
+    if source.bits == 4 or (p.is_microscaled and source in (*FP8, S8)):
+        _check_microscales(p)
+        return
     if scales == NONE or source.bits != p.b.dtype.bits:
         return
     if source not in (*FP8, S8):
@@ -480,6 +497,23 @@ def _check_scales(p: GemmProblem) -> None:
     if p.operands.has_block_scales and p.fast_accum:
         reason = "--scales=block scales the sums of every 128 of k, which --fast_accum skips"
         raise Refusal(reason, {"fast_accum": None})
+
+
+def _check_microscales(p: GemmProblem) -> None:
+    a, b = p.a.dtype, p.b.dtype
+    if not p.is_microscaled:
+        raise Refusal(
+            f"--scales={p.epilogue.scales}: {a} inputs have microscales", {"scales": None}
+        )
+    if a == S8:
+        raise Refusal("--scales=micro is for fp8, mxfp4 and nvfp4 inputs", {"scales": "row"})
+    if (p.a.layout, p.b.layout) != ("row", "column"):
+        reason = "microscales run along k, so A is row-major and B is column-major"
+        raise Refusal(reason, {"A": Matrix(a, "row"), "B": Matrix(b, "column")})
+    given = problem_fields.departures(p, Role.BATCH, Role.ARITHMETIC, Role.DATA)
+    unfit = ["num_groups", "group_sizes", "a_transform", "b_transform", "fast_accum"]
+    if names := [x for x in (*unfit, *["dist"] * (a.bits == 4)) if x in given]:
+        raise Refusal(f"--{names[0]} does not go with microscaled {a}", dict.fromkeys(names))
 
 
 def _check_gate(p: GemmProblem) -> None:

@@ -1,11 +1,11 @@
 """The multipliers of A and B. Those that vary along k are applied in the mainloop."""
 
-from ..dtypes import F32
+from ..dtypes import DTYPES, E4M3, F32, NVFP4, DType
 from ..flags.problem_fields import ProblemFlag
 from ..flags.values import one_of
 from .operands import Content, Extent, M, N, OperandRole, Storage
 
-NONE, GROUP = "none", "group"
+NONE, GROUP, MICRO = "none", "group", "micro"
 SCALE_BLOCK = 128  # The side of a block of `--scales=block`.
 OPERANDS = ("scale_a", "scale_b")
 
@@ -26,12 +26,32 @@ _OF_A_AND_B = {
 
 SCALES_FLAG = ProblemFlag(
     "scales",
-    one_of(NONE, *_OF_A_AND_B, GROUP, column="row"),
+    one_of(NONE, *_OF_A_AND_B, MICRO, GROUP, column="row"),
     "NAME",
-    "Multipliers of fp8 or s8 inputs: tensor, row or block (1x128 and 128x128). Of narrow weights: "
-    "tensor, column or group. [group for 4 bits, else none]",
+    "Multipliers of fp8 or s8 inputs: tensor, row, block (1x128 and 128x128) or micro (1x32). Of "
+    "narrow weights: tensor, column or group. [the format's for 4 bits, else none]",
     default=NONE,
 )
+
+
+def microscale_block(dtype: DType) -> int:
+    """Return how many values of k share a scale in MXFP8, MXFP4 or NVFP4."""
+    return 16 if dtype == NVFP4 else 32
+
+
+def microscaled_storage(dtype: DType) -> dict[str, Storage]:
+    """Return the scales, and for 4 bits A and B, whose bytes hold two codes, the first one low.
+
+    NVFP4's scales are e4m3. The others' are bytes that hold an exponent.
+    """
+    blocks, pairs, byte = Extent("k", microscale_block(dtype)), Extent("k", 2), DTYPES["u8"]
+    scales = _BLOCKS._replace(dtype=E4M3 if dtype == NVFP4 else byte)
+    codes = Storage(byte, "column", OperandRole.INPUT, (pairs, N), Content.CODES, per_group=True)
+    inputs = {"a": codes._replace(layout="row", extents=(M, pairs), per_group=False), "b": codes}
+    return (inputs if dtype.bits == 4 else {}) | {
+        "scale_a": scales._replace(layout="row", extents=(M, blocks)),
+        "scale_b": scales._replace(extents=(blocks, N), per_group=True),
+    }
 
 
 def scale_storage(scales: str) -> dict[str, Storage]:

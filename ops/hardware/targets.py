@@ -23,6 +23,11 @@ class Target:
         return self.cc == 90
 
     @property
+    def has_tcgen05(self) -> bool:
+        """In the form that the cutlass peer's kernels need."""
+        return self.cc in (100, 103)
+
+    @property
     def is_blackwell(self) -> bool:
         return self.cc >= 100
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 from ...ops.errors import MachineError
-from ...ops.protocol import Kernel
+from ...ops.protocol import Buildable
 from ..worker import Worker, WorkerFailure
 from . import compiler, toolchain
 from .artifact import Artifact
@@ -16,7 +16,7 @@ from .cache import Cache, Unwritable
 _WORKER_BYTES = 2**30
 _MAX_JOBS = 32
 _KERNELS_PER_WORKER = 200  # the compiler's memory grows with each
-_RECORDED = ("registers", "spill_bytes", "shared_bytes", "accesses")
+_RECORDED = ("registers", "spill_bytes", "shared_bytes", "accesses", "cells")
 
 
 class Build(NamedTuple):
@@ -29,7 +29,7 @@ class Compilers(Protocol):
     def jobs(self) -> int:
         """How many calls may run at once; 0 where there is no compiler."""
 
-    def compile(self, kernel: Kernel, arch: str, timeout: float) -> Artifact:
+    def compile(self, kernel: Buildable, arch: str, timeout: float) -> Artifact:
         """Raises WorkerFailure."""
 
     def stop(self) -> None:
@@ -50,7 +50,7 @@ class LocalCompilers:
         self._lock = threading.Lock()
         self._stopped = False
 
-    def compile(self, kernel: Kernel, arch: str, timeout: float) -> Artifact:
+    def compile(self, kernel: Buildable, arch: str, timeout: float) -> Artifact:
         key = (threading.get_ident(), arch)
         with self._lock:
             if self._stopped:
@@ -88,8 +88,8 @@ class Builder:
         self._cache, self._arch, self._timeout = store, arch, timeout
         self._compilers, self._unsaved = compilers, unsaved
         self._pool = ThreadPoolExecutor(max(1, compilers.jobs))
-        self._builds: dict[Kernel, Future[Build]] = {}
-        self._held: dict[Kernel, Artifact] = {}
+        self._builds: dict[Buildable, Future[Build]] = {}
+        self._held: dict[Buildable, Artifact] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
@@ -97,26 +97,26 @@ class Builder:
     def can_compile(self) -> bool:
         return self._compilers.jobs > 0
 
-    def is_cached(self, kernel: Kernel) -> bool:
+    def is_cached(self, kernel: Buildable) -> bool:
         return self._cache.path(kernel, self._arch).is_file()
 
-    def submit(self, kernel: Kernel) -> Future[Build]:
+    def submit(self, kernel: Buildable) -> Future[Build]:
         with self._lock:
             if kernel not in self._builds:
                 self._builds[kernel] = self._pool.submit(self._build, kernel)
             return self._builds[kernel]
 
-    def artifact(self, kernel: Kernel) -> Artifact:
+    def artifact(self, kernel: Buildable) -> Artifact:
         """Built now if need be: another run may have trimmed the cache."""
         try:
             return self._stored(kernel) or self._pool.submit(self._obtain, kernel).result()
         except WorkerFailure as failure:
             raise MachineError(f"the compiler failed on {kernel.name}: {failure}") from None
 
-    def _stored(self, kernel: Kernel) -> Artifact | None:
+    def _stored(self, kernel: Buildable) -> Artifact | None:
         return self._held.get(kernel) or self._cache.load(kernel, self._arch)
 
-    def _build(self, kernel: Kernel) -> Build:
+    def _build(self, kernel: Buildable) -> Build:
         try:
             record = self._obtain(kernel).record
         except WorkerFailure as failure:
@@ -124,7 +124,7 @@ class Builder:
         built_by = self._cache.toolchain and self._cache.toolchain.dsl
         return Build({name: record.get(name) for name in _RECORDED} | {"dsl": built_by})
 
-    def _obtain(self, kernel: Kernel) -> Artifact:
+    def _obtain(self, kernel: Buildable) -> Artifact:
         if artifact := self._stored(kernel):
             return artifact
         if not self.can_compile:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...ops.errors import MachineError, Refusal
-from ...ops.protocol import Kernel
+from ...ops.protocol import Buildable
 from ..atomic import write_atomically
 from . import cache_files, toolchain
 from .artifact import Artifact
@@ -70,11 +70,11 @@ class Cache:
     def _toolchain_folder(self) -> Path:
         return self.folder / str(self.toolchain)
 
-    def path(self, kernel: Kernel, arch: str) -> Path:
+    def path(self, kernel: Buildable, arch: str) -> Path:
         key = hashlib.sha256(f"{kernel!r}{kernel_digest(kernel.module)}".encode()).hexdigest()
         return self._toolchain_folder / arch / f"{key[:32]}.zip"
 
-    def load(self, kernel: Kernel, arch: str) -> Artifact | None:
+    def load(self, kernel: Buildable, arch: str) -> Artifact | None:
         """None if the entry is missing or damaged."""
         path = self.path(kernel, arch)
         with suppress(OSError):
@@ -103,7 +103,7 @@ class Cache:
 
     @contextmanager
     def building(
-        self, kernel: Kernel, arch: str, patience: float, stopped: threading.Event
+        self, kernel: Buildable, arch: str, patience: float, stopped: threading.Event
     ) -> Iterator[None]:
         """Hold the entry's lock, so that racing runs compile it once. Writes are safe without it,
         so a holder that is stuck is waited for only so long.
@@ -122,7 +122,7 @@ class Cache:
         finally:
             lock.release()
 
-    def store(self, kernel: Kernel, arch: str, artifact: Artifact) -> None:
+    def store(self, kernel: Buildable, arch: str, artifact: Artifact) -> None:
         with self._writing():
             write_atomically(self.path(kernel, arch), artifact.to_bytes())
         self._grew = True

@@ -18,7 +18,7 @@ _REFERENCE = "tileprof checks every element against its own reference"
 _FILLED = "tileprof always fills the operands, on the GPU"
 # Flags that tileprof does not need -> the values that say what it does anyway, and what that is.
 UNNEEDED = {
-    "providers": ((), "tileprof times its own kernels, and cuBLAS beside them"),
+    "providers": ((), "tileprof times its own kernels, and cuBLAS beside them; --peers adds more"),
     "verification_providers": (("device", "reference_device"), _REFERENCE),
     "epsilon": ((), "the error bound follows from the types and k, and is far tighter"),
     "nonzero_floor": ((), "the error bound follows from the types and k"),

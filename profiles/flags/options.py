@@ -156,6 +156,9 @@ class Options:
     impl_arg: tuple[tuple[str, list[Any]], ...] = _sweep(
         read_keywords, "NAME=1,2", "A keyword of that function, to sweep.", repeats=True
     )
+    peers: tuple[str, ...] = _sweep(
+        items, "NAMES", "Also check and time these libraries' kernels.", repeats=True
+    )
     tune: bool | None = _sweep(_switch, "BOOL", "Measure candidates within the flags; rank them.")
     tune_budget: int | None = _sweep(
         _whole(1, 2**63), "N", f"Most candidates. [{Settings.tune_budget}]"

@@ -1,5 +1,6 @@
 """A user's function, and one way of calling it on one problem. Nothing here imports their code."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -54,14 +55,41 @@ class Form(NamedTuple):
 
 
 @dataclass(frozen=True)
-class UserCase:
-    """It stands beside tileprof's cases, and describes its row as they do."""
+class ForeignCase(ABC):
+    """A user's or a peer's. It stands beside tileprof's cases, and describes its row as they do."""
 
     problem: Problem
+    uncapturable: str = field(default="", compare=False, kw_only=True)  # why, once that is known
+
+    @property
+    @abstractmethod
+    def author(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def kernel(self) -> Any:
+        """It has a `name`."""
+
+    @property
+    @abstractmethod
+    def label(self) -> str: ...
+
+    @abstractmethod
+    def flags(self) -> Mapping[str, object]: ...
+
+    @abstractmethod
+    def cells(self) -> Cells: ...
+
+
+@dataclass(frozen=True)
+class UserCase(ForeignCase):
     impl: Impl
     keywords: tuple[Keyword, ...]
     form: Form
-    uncapturable: str = field(default="", compare=False)  # why, once that is known
+
+    @property
+    def author(self) -> str:
+        return self.impl.name
 
     @property
     def kernel(self) -> Impl:
@@ -83,13 +111,13 @@ class UserCase:
         return cells | {"Provider": PROVIDER} | ({} if self.impl.given else {"Command": None})
 
 
-AnyCase = Case | UserCase
+AnyCase = Case | ForeignCase
 
 
 def own_kernels(cases: Iterable[AnyCase]) -> list[Kernel]:
-    return [case.kernel for case in cases if not isinstance(case, UserCase)]
+    return [case.kernel for case in cases if not isinstance(case, ForeignCase)]
 
 
 def author(case: AnyCase | None) -> str:
-    """The name of a user's function, or nothing for tileprof."""
-    return case.impl.name if isinstance(case, UserCase) else ""
+    """The name of a user's function or of a peer, or nothing for tileprof."""
+    return case.author if isinstance(case, ForeignCase) else ""

@@ -39,6 +39,10 @@ class Functions:
                 listed = "; ".join(f"{x.name}{_shown(s)}" for x, s in self._signatures.items())
                 raise Refusal(f"--impl-arg={name}: no function has this keyword: {listed}")
 
+    @property
+    def names(self) -> list[str]:
+        return [impl.name for impl in self._signatures]
+
     def require_fit(self, problems: Iterable[Problem]) -> None:
         for call in {problem.call: None for problem in problems}:
             for impl in self._signatures:

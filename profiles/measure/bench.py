@@ -22,14 +22,16 @@ from ..call.runtime import LoadedKernel
 from ..device import Device
 from ..driver import why_torch_sees_no_gpu
 from ..impl import loading
-from ..impl.cases import AnyCase, Impl, UserCase
+from ..impl.cases import AnyCase, ForeignCase, Impl, UserCase
 from ..impl.loading import Uncapturable
+from ..peers.cases import PeerCase
 from ..settings import Settings
 from ..worker import WorkerFailure
 from . import timing
 from .baselines import Baselines, TimedBaseline
-from .contenders import Attempt, Contender, OwnKernel, UserFunction
+from .contenders import Attempt, Contender, Function, OwnKernel, UserFunction
 from .eager import Eager
+from .peers import PeerFunction, fastest_way
 from .replay import MAX_LAUNCHES, CaptureFailed, Replay, release_memory
 from .result import Outcome
 from .sensors import Sensors
@@ -42,7 +44,7 @@ _MAX_LOADED = 256
 _CAPTURE_SECONDS = 5  # that the calls of one graph may take
 _UNVERIFIED = "--verification_enabled=false"
 
-Entry = tuple[AnyCase, Artifact | None]  # A user's function has no artifact.
+Entry = tuple[AnyCase, Artifact | None]  # Others' code has no artifact.
 
 
 def rotation(
@@ -89,6 +91,7 @@ class Bench:
     def open(self, problem: Problem, settings: Settings) -> None:
         self._settings = settings
         self._verified: set[AnyCase] = set()
+        self._peers: dict[PeerCase, PeerFunction] = {}
         for name in ("workload", "_verifier", "baselines"):  # Freed before the next are made.
             self.__dict__.pop(name, None)
         if len(self._loaded) > _MAX_LOADED:
@@ -135,23 +138,34 @@ class Bench:
             outcomes = {x: self._outcome(partial(self._verify, x)) for x in contenders}
             if right := [x for x in contenders if outcomes[x].disposition != "incorrect"]:
                 outcomes.update(zip(right, self._time(right, method), strict=True))
-            return list(outcomes.values())
+            return [_with_cells(*pair) for pair in outcomes.items()]
 
     def check(self, entry: Entry) -> Outcome:
         with self._watching():
             contender = self.contender(*entry)
-            return self._outcome(partial(self._verify, contender), partial(contender, 0))
+            verify = partial(self._verify, contender)
+            return _with_cells(contender, self._outcome(verify, partial(contender, 0)))
 
     def trace(self, entry: Entry) -> Outcome:
         """A single launch."""
         with self._watching():
             contender = self.contender(*entry)
             verify = partial(self._verifier, contender, contender.timed_attempt(), most_runs=1)
-            return self._outcome(verify, partial(contender, 0))
+            return _with_cells(contender, self._outcome(verify, partial(contender, 0)))
 
-    def contender(self, case: AnyCase, artifact: Artifact | None) -> OwnKernel | UserFunction:
+    def peer(self, case: PeerCase) -> PeerFunction:
+        """The library builds and tunes once for each problem."""
+        if case not in self._peers:
+            with self._watching():
+                self._peers[case] = fastest_way(self.workload, case, self.copies, self.graph)
+        return self._peers[case]
+
+    def contender(self, case: AnyCase, artifact: Artifact | None) -> OwnKernel | Function:
         if isinstance(case, UserCase):
             return UserFunction(self.workload, case)
+        if isinstance(case, ForeignCase):
+            assert isinstance(case, PeerCase)
+            return self.peer(case)
         assert artifact
         kernel = self.load(case, artifact)
         bind = partial(self.bind, kernel)
@@ -167,7 +181,7 @@ class Bench:
         verdict = verify()
         return Outcome("incorrect" if verdict.reason else "passed", verdict.reason, verdict)
 
-    def _verify(self, contender: OwnKernel | UserFunction) -> Verdict:
+    def _verify(self, contender: OwnKernel | Function) -> Verdict:
         if contender.case in self._verified:
             return self._verifier(contender, contender.timed_attempt())
         verdicts = []
@@ -195,7 +209,7 @@ class Bench:
             "status_quo": status_quo,
             "other_processes": max(others, self.other_processes()),
         }
-        if any(isinstance(x, UserFunction) for x in contenders):
+        if any(isinstance(x, Function) for x in contenders):
             self.workload.refill()  # One that spoiled the data must not discredit the others.
         outcomes = []
         for contender, timer, taken, remark in zip(contenders, timers, times, remarks, strict=True):
@@ -215,7 +229,7 @@ class Bench:
 
     def _timer(self, contender: Contender) -> tuple[Timer, str]:
         """With a remark, if it is no graph."""
-        if not isinstance(contender, UserFunction):
+        if not isinstance(contender, Function):
             return self.graph(contender), ""
         graph = contender.case.uncapturable or self._function_graph(contender)
         if isinstance(graph, str):
@@ -223,7 +237,7 @@ class Bench:
             return Eager(contender, self.device, self._sensors), remark
         return graph, ""
 
-    def _function_graph(self, function: UserFunction) -> Timer | str:
+    def _function_graph(self, function: Function) -> Timer | str:
         """Return a graph that is shown to hold all of the function's work, or why there is none."""
         function(0)
         spent = 0.0
@@ -246,6 +260,10 @@ class Bench:
         return graph
 
 
+def _with_cells(contender: Contender, outcome: Outcome) -> Outcome:
+    return replace(outcome, cells=contender.cells) if isinstance(contender, Function) else outcome
+
+
 # What the runner calls.
 _bench: Bench
 
@@ -259,8 +277,11 @@ def open_problem(problem: Problem, settings: Settings) -> None:
     _bench.open(problem, settings)
 
 
-def load(impl: Impl) -> None:
-    loading.load(impl)
+def load(code: Impl | PeerCase) -> None:
+    if isinstance(code, Impl):
+        loading.load(code)
+    else:
+        _bench.peer(code)
 
 
 def measure(entries: Sequence[Entry], method: timing.Method) -> list[Outcome]:

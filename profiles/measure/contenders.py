@@ -1,4 +1,4 @@
-"""What the bench checks and times: tileprof's kernels, baselines and users' functions."""
+"""What the bench checks and times: tileprof's kernels, baselines, users' functions and peers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...ops.protocol import Case
+from ...ops.protocol import Case, Cells
 from ...ops.timeline import Track
 from ...ops.verify.workload import Baseline, Check, Trial, Verdict, Workload
 from ..impl import loading
-from ..impl.cases import UserCase
+from ..impl.cases import ForeignCase, UserCase
 
 Bind = Callable[[tuple[Any, ...]], Callable[[], None]]  # from a kernel's arguments to its launch
 _POISONED_BLOCKS = 3
@@ -116,27 +116,23 @@ class Library(Contender):
         return (self._baseline.check or super().check)(copy)
 
 
-class UserFunction(Contender):
+class Function(Contender):
+    """Others' code, which takes torch's tensors."""
+
     is_repeated = True
 
-    def __init__(self, workload: Workload, case: UserCase) -> None:
+    def __init__(self, workload: Workload, case: ForeignCase, returns_result: bool) -> None:
         super().__init__(workload)
-        self.case, self.returns_result = case, case.form.output is None
-        self._function = partial(
-            loading.call, loading.load(case.impl), **{x.name: x.value for x in case.keywords}
-        )
+        self.case, self.returns_result = case, returns_result
+        self.cells: Cells = {}
 
     def __call__(self, copy: int) -> object:
         result = self.bound(copy)()
         return result if self.returns_result else None
 
+    @abstractmethod
     def bound(self, copy: int) -> Callable[[], object]:
-        """The call alone. Its tensors are new views, since a function may reshape them in place."""
-        self.workload.configure_torch()
-        positional, named = self.case.form.arguments(
-            self.case.problem.call, self.workload.tensors(copy)
-        )
-        return partial(self._function, *positional, **named)
+        """The call alone."""
 
     def prepare(self) -> None:
         """Also poison the blocks that torch hands out next, which may hold an earlier answer."""
@@ -154,3 +150,19 @@ class UserFunction(Contender):
         with closing(self.workload.other_data()) as checks:
             for check in checks:
                 yield Attempt(partial(self, 0), check)
+
+
+class UserFunction(Function):
+    def __init__(self, workload: Workload, case: UserCase) -> None:
+        super().__init__(workload, case, case.form.output is None)
+        self._form = case.form
+        self._function = partial(
+            loading.call, loading.load(case.impl), **{x.name: x.value for x in case.keywords}
+        )
+
+    def bound(self, copy: int) -> Callable[[], object]:
+        """Its tensors are new views, since a function may reshape them in place."""
+        self.workload.configure_torch()
+        tensors = self.workload.tensors(copy)
+        positional, named = self._form.arguments(self.case.problem.call, tensors)
+        return partial(self._function, *positional, **named)

@@ -9,7 +9,7 @@ from itertools import count
 import torch
 
 from ...ops.verify.buffers import wait_for
-from .contenders import UserFunction
+from .contenders import Function
 from .sensors import Sensors
 from .timing import TimedBlock
 
@@ -23,7 +23,7 @@ class Eager:
     answer that was cached is of no use.
     """
 
-    def __init__(self, function: UserFunction, device: torch.device, sensors: Sensors) -> None:
+    def __init__(self, function: Function, device: torch.device, sensors: Sensors) -> None:
         self._function, self._device, self._sensors = function, device, sensors
         workload = function.workload
         self._rotations = count(1)

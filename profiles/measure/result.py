@@ -36,6 +36,7 @@ class Outcome:
     device: Device | None = None
     too_large: bool = False
     tracks: Sequence[Track] = ()  # of a build that records a timeline
+    cells: Cells = field(default_factory=dict)  # what a peer knows of its row only once it runs
 
     @property
     def warning(self) -> str:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from ...ops.errors import MachineError
-from ...ops.protocol import Kernel
+from ...ops.protocol import Buildable, Kernel
 from ..build.artifact import Artifact
 from ..build.cache import Cache
 from ..build.sources import package_digest
@@ -214,7 +214,7 @@ class RemoteCompilers:
     def __init__(self, cluster: Cluster, workers: list[str] | None, jobs: int) -> None:
         self._cluster, self._workers, self.jobs = cluster, workers, jobs
 
-    def compile(self, kernel: Kernel, arch: str, timeout: float) -> Artifact:
+    def compile(self, kernel: Buildable, arch: str, timeout: float) -> Artifact:
         return self._cluster.call(
             self._workers, cluster_worker.compile_kernel, kernel, arch, timeout
         )

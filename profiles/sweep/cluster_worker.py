@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...ops.errors import MachineError
-from ...ops.protocol import Kernel
+from ...ops.protocol import Buildable, Kernel
 from .. import device
 from ..build import toolchain
 from ..build.artifact import Artifact
@@ -51,7 +51,7 @@ def describe() -> Description:
     )
 
 
-def compile_kernel(kernel: Kernel, arch: str, timeout: float) -> Artifact:
+def compile_kernel(kernel: Buildable, arch: str, timeout: float) -> Artifact:
     return _compilers.compile(kernel, arch, timeout)
 
 

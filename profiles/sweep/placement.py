@@ -56,8 +56,8 @@ def locate(settings: Settings, notice: Notice, cluster: Cluster | None = None) -
         )
     if (chosen := placement.cards[0].target).is_blackwell:
         notice(
-            f"No kernel uses the instructions that are new in {chosen.name}, such as tcgen05 or "
-            "block-scaled MMA, so expect less than cuBLAS reaches there."
+            f"No kernel of tileprof's uses the instructions that are new in {chosen.name}, such as "
+            "tcgen05 or block-scaled MMA, so expect less from them than cuBLAS reaches there."
         )
     return placement
 

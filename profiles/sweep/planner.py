@@ -9,11 +9,14 @@ from typing import Any, Protocol
 from ...ops.catalog import OPERATIONS
 from ...ops.errors import MachineError, Refusal, TooLarge
 from ...ops.hardware.targets import Card
-from ...ops.protocol import Case, Kernel, Problem, Request
+from ...ops.peer import NeedsPeer, NotInLibrary
+from ...ops.protocol import Buildable, Case, Problem, Request
 from ...ops.verify.footprint import footprint
 from ..build.builder import Builder
-from ..impl.cases import UserCase
+from ..impl.cases import ForeignCase
 from ..impl.functions import Functions
+from ..peers.cases import PeerCase
+from ..peers.lineup import Lineup
 from ..settings import Settings
 from .placement import Placement
 from .point import NothingValid, Point
@@ -31,7 +34,10 @@ class Done(Protocol):
     ) -> bool:
         """It is asked before the cases are chosen, with None. A refused point has none."""
 
-    def has_function(self, point: Point, case: UserCase) -> bool: ...
+    def has_foreign(self, point: Point, case: ForeignCase) -> bool: ...
+
+    def count_point(self) -> None:
+        """Of one that only peers have rows for."""
 
 
 class Observer(Protocol):
@@ -57,13 +63,16 @@ class Plan:
     only_built: list[Case] = field(
         default_factory=list
     )  # for other cards, --any_m or a finished point
-    users_cases: list[UserCase] = field(default_factory=list)
+    foreign_cases: list[ForeignCase] = field(default_factory=list)
     refusal: Refusal | TooLarge | None = None
     done: bool = False
 
     @property
-    def kernels(self) -> Iterator[Kernel]:
-        return (case.kernel for case in (*self.cases, *self.only_built))
+    def kernels(self) -> Iterator[Buildable]:
+        yield from (case.kernel for case in (*self.cases, *self.only_built))
+        yield from (
+            x.selected for x in self.foreign_cases if isinstance(x, PeerCase) and x.selected
+        )
 
 
 class Planner:
@@ -76,12 +85,13 @@ class Planner:
         observer: Observer,
         done: Done | None,
         functions: Functions | None,
+        lineup: Lineup | None = None,
     ) -> None:
-        self._functions, self._last_problem = functions, object()
+        self._functions, self._lineup, self._last_problem = functions, lineup, object()
         self._make_request, self._settings, self._placement = make_request, settings, placement
         self._builder, self._observer, self._done = builder, observer, done
         self._lookahead = LOOKAHEAD // 10 if settings.tune else LOOKAHEAD
-        self._submitted: set[Kernel] = set()
+        self._submitted: set[Buildable] = set()
         self._any_valid = self._told_of_cache = False
 
     def problems(self, points: Iterable[Point]) -> Iterator[tuple[int, Iterator[Plan]]]:
@@ -121,19 +131,43 @@ class Planner:
         if done and not plan.done:
             plan.done = done.has_point(point, plan.problem, plan.cases)
         self._any_valid |= plan.done or bool(plan.cases)
-        plan.users_cases = self._users_cases(plan)
+        if plan.problem and not isinstance(plan.refusal, TooLarge):
+            foreign = [
+                *self._users_cases(plan, plan.problem),
+                *self._peers_cases(plan, plan.problem),
+            ]
+            plan.foreign_cases = [x for x in foreign if not (done and done.has_foreign(point, x))]
+        if done and not (plan.done or plan.cases or plan.refusal or plan.foreign_cases):
+            plan.done = True
+            done.count_point()
         if plan.done:
             plan.only_built += plan.cases if fills_cache else []
             plan.cases, plan.refusal = [], None
         return plan
 
-    def _users_cases(self, plan: Plan) -> list[UserCase]:
+    def _users_cases(self, plan: Plan, problem: Problem) -> Sequence[ForeignCase]:
         """They go with the first of a problem's points, even if no kernel of ours fits that."""
-        if not (self._functions and plan.problem) or isinstance(plan.refusal, TooLarge):
+        if not self._functions:
             return []
         is_first, self._last_problem = _problem_key(plan) != self._last_problem, _problem_key(plan)
-        cases, done = self._functions.cases(plan.problem) if is_first else [], self._done
-        return [x for x in cases if not (done and done.has_function(plan.point, x))]
+        return self._functions.cases(problem) if is_first else []
+
+    def _peers_cases(self, plan: Plan, problem: Problem) -> Sequence[ForeignCase]:
+        """A peer's kernel makes a point valid. Without any, its refusal may say more than ours."""
+        if not (self._lineup and self._lineup.peers):
+            return []
+        point, card, ours = plan.point, self._placement.cards[0], plan.refusal
+        flags = {name: x for name, x in point.flags.items() if name != point.family_flag}
+        cases, has_kernel, theirs = self._lineup.entrants(problem, flags, card)
+        self._any_valid |= has_kernel
+        if isinstance(ours, NeedsPeer) and has_kernel:
+            plan.refusal = None
+        elif isinstance(ours, NeedsPeer) and theirs:
+            plan.refusal = theirs
+            return [case for case in cases if not (case.refusal and case.peer.selection)]
+        elif ours and isinstance(theirs, NotInLibrary) and card.target.has_tcgen05:
+            plan.refusal = NotInLibrary(f"{ours}\n{theirs}", theirs.fix)
+        return cases
 
     def _fill(self, plan: Plan, request: Request) -> None:
         cases, *others = (self._choose(request, card) for card in self._placement.cards)
@@ -181,7 +215,8 @@ class Planner:
         builds = self._placement.mode != "enumerate"
         missing = sum(not self._builder.is_cached(kernel) for kernel in kernels) if builds else 0
         problems = sum(
-            1 for _ in groupby((x for x in ahead if x.users_cases or not x.done), key=_problem_key)
+            1
+            for _ in groupby((x for x in ahead if x.foreign_cases or not x.done), key=_problem_key)
         )
         self._observer.planned(problems, len(kernels), missing, len(ahead) <= self._lookahead)
 

@@ -10,6 +10,7 @@ class Point(NamedTuple):
     flags: Mapping[str, Any]  # one value each
     labels: dict[str, str]
     refusal: Refusal | None = None  # if its flags contradict each other
+    family_flag: str = ""  # if it was not given, but added to keep our kernels to one family
 
 
 class NothingValid(Exception):

@@ -11,9 +11,10 @@ from .. import measure
 from ..build.artifact import Artifact
 from ..device import Device
 from ..impl import loading
-from ..impl.cases import AnyCase, UserCase
+from ..impl.cases import AnyCase, ForeignCase, UserCase
 from ..measure.result import Outcome
 from ..measure.timing import Method
+from ..peers.cases import NotSupported, PeerCase
 from ..settings import Settings
 from ..worker import Worker, WorkerFailure
 from . import tuning
@@ -41,7 +42,7 @@ class Runner:
         self._started = self._closed = False
         self._opened: tuple[Problem, Settings] | None = None
         self._transcripts: dict[AnyCase, str] = {}
-        self._uncapturable: dict[str, str] = {}  # the reason, by a user's case's label
+        self._uncapturable: dict[str, str] = {}  # the reason, by a foreign case's label
 
     def _new_worker(self) -> Worker:
         visible, index = os.environ.get("CUDA_VISIBLE_DEVICES"), self.device.index
@@ -80,16 +81,18 @@ class Runner:
         """`limit` is in seconds for each case. One that fails costs the others nothing."""
         entries = [*map(self._entry, cases)]
         try:
-            self._set_up(cases)
+            self._set_up([case for case, _ in entries])
             outcomes = self._worker.call(
                 method, entries, *more, timeout=limit and limit * len(cases)
             )
         except WorkerFailure as failure:
-            self._opened = None  # The data may be spoiled.
             first = cases[0]
+            if isinstance(failure, NotSupported) and len(cases) == 1:
+                return [Outcome("not_supported", str(failure))]
+            self._opened = None  # The data may be spoiled.
             if len(cases) > 1:
                 return [self._run([case], limit, method, *more)[0] for case in cases]
-            if not isinstance(first, UserCase):
+            if not isinstance(first, ForeignCase):
                 return [Outcome("failed", f"the kernel crashed or hung: {failure}")]
             if isinstance(failure, loading.Uncapturable):
                 self._uncapturable[first.label] = str(failure)
@@ -97,13 +100,14 @@ class Runner:
             summary, trace = loading.explained(failure)
             self._transcripts[first] = _start_of(self._worker.printed()) + trace
             how = "raised" if failure.traceback else "crashed or hung:"
-            return [Outcome("failed", f"the function {how} {summary}")]
+            what = "library" if isinstance(first, PeerCase) else "function"
+            return [Outcome("failed", f"the {what} {how} {summary}")]
         if isinstance(cases[0], UserCase) and len(cases) == 1:
             self._transcripts.setdefault(cases[0], _start_of(self._worker.printed()))
         return outcomes
 
     def _entry(self, case: AnyCase) -> tuple[AnyCase, Artifact | None]:
-        if isinstance(case, UserCase):
+        if isinstance(case, ForeignCase):
             return replace(case, uncapturable=self._uncapturable.get(case.label, "")), None
         return case, self.artifact(case.kernel)
 
@@ -116,7 +120,7 @@ class Runner:
         )
 
     def _set_up(self, cases: Sequence[AnyCase]) -> None:
-        """Have a child that holds the cases' problem, and has imported their functions."""
+        """Have a child that holds the cases' problem, and has loaded their functions and peers."""
         if self._closed:
             raise MachineError("the run was stopped")
         if not self._worker.alive:
@@ -136,6 +140,9 @@ class Runner:
             self._opened = None
             self._worker.call("open_problem", problem, self.settings, timeout=None)
             self._opened = (problem, self.settings)
+        for case in cases:
+            if isinstance(case, PeerCase):
+                self._worker.call("load", case, timeout=self.settings.compile_timeout)
 
     def close(self) -> None:
         """Safe from any thread. Tools that watch a trace need the child's orderly exit."""

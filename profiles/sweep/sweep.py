@@ -13,9 +13,11 @@ from ..build.builder import Build, Builder, Compilers, LocalCompilers
 from ..build.cache import Cache
 from ..build.toolchain import installed
 from ..device import Device
-from ..impl.cases import AnyCase, UserCase, author
+from ..impl.cases import AnyCase, ForeignCase, author
 from ..impl.functions import Functions
 from ..measure.result import FAULTS, Outcome, Result
+from ..peers.cases import PeerCase
+from ..peers.lineup import Lineup
 from ..settings import Settings
 from . import tuning
 from .gpu_queue import GpuRunner, share_out
@@ -26,6 +28,7 @@ from .runner import Runner
 
 ENUMERATED, _BUILT = Outcome("not_run", "enumerated only"), Outcome("not_run", "built only")
 _FITS = Outcome("not_run", "its signature fits; a function is built when it runs")
+_UNBUILT = Outcome("not_run", "the library builds its kernel when it runs")
 
 
 class Sweep:
@@ -37,8 +40,9 @@ class Sweep:
         settings: Settings,
         observer: Observer,
         functions: Functions | None = None,
+        lineup: Lineup | None = None,
     ) -> None:
-        self._functions = functions
+        self._functions, self._lineup = functions, lineup
         self._operation, self._settings, self._observer = operation, settings, observer
         self._row_flags = settings.row_flags()
         self._conflicts: dict[Kernel, int] = {}
@@ -54,6 +58,8 @@ class Sweep:
 
                 self._cluster = stack.enter_context(Cluster(s.scheduler, self._cache))
             self.placement = placement = locate(s, notice, self._cluster)
+            if self._lineup:
+                self._lineup.start(placement.cards[0].target)
             if self._cluster and (
                 placement.mode == "build" or not self._cluster.can_run(installed())
             ):
@@ -78,7 +84,7 @@ class Sweep:
         problem was.
         """
         context = (self._settings, self.placement, self.builder, self._observer)
-        planner = Planner(make_request, *context, done, self._functions)
+        planner = Planner(make_request, *context, done, self._functions, self._lineup)
         problems = planner.problems(points)
         gpus = self._opened = self._gpus()
         if len(gpus) > 1:
@@ -115,12 +121,13 @@ class Sweep:
         self, gpu: GpuRunner | None, number: int, plans: Iterable[Plan]
     ) -> Iterator[list[Result]]:
         s = self._settings
-        if not (s.tune or s.best or self._functions):
+        is_ranked = s.tune or s.best or (self._lineup and self._lineup.peers)
+        if not (is_ranked or self._functions):
             for plan in plans:
                 yield self._rows(gpu, number, [plan])
             return
         rows = self._rows(gpu, number, list(plans))
-        if s.tune or s.best:
+        if is_ranked:
             rows.sort(key=lambda row: (row.case is None, tuning.rank(row.outcome)))
         else:
             rows = _keywords_ranked(rows)
@@ -137,12 +144,14 @@ class Sweep:
                     Result(number, self._operation, flags, outcome, plan.problem, labels=labels)
                 )
         cases = list(dict.fromkeys(case for plan in plans for case in plan.cases))
-        users = [case for plan in plans for case in plan.users_cases]
-        outcomes = self._outcomes(gpu, cases, users) if cases or users else {}
+        foreign = _by_author(case for plan in plans for case in plan.foreign_cases)
+        outcomes = self._outcomes(gpu, cases, foreign) if cases or foreign else {}
         for other in (case for plan in plans for case in plan.only_built):
             if failure := self._build(other).failure:
                 outcomes[other] = Outcome("failed", failure)
         for case, outcome in outcomes.items():
+            if self._is_left_out(case, outcome):
+                continue
             flags = {**case.problem.cells(), **case.flags(), **self._row_flags}
             described = (case.problem, case, self._resources(case), labels)
             rows.append(Result(number, self._operation, flags, outcome, *described))
@@ -153,14 +162,21 @@ class Sweep:
             self._observer.advanced()
         return rows
 
-    def _build(self, case: Case) -> Build:
+    def _is_left_out(self, case: AnyCase, outcome: Outcome) -> bool:
+        if not (self._lineup and isinstance(case, PeerCase)) or outcome.too_large:
+            return False
+        is_refused = outcome.disposition == "not_supported"
+        return is_refused and not self._lineup.keeps_refusal(case.name, outcome.reason)
+
+    def _build(self, case: AnyCase) -> Build:
         return self.builder.submit(case.kernel).result()
 
     def _resources(self, case: AnyCase) -> dict[str, Any]:
-        if isinstance(case, UserCase) or self.placement.mode == "enumerate":
+        if not _is_built(case) or self.placement.mode == "enumerate":
             return {}
-        if not (record := dict(self._build(case).record)):
-            return {}
+        record = dict(self._build(case).record)
+        if isinstance(case, ForeignCase) or not record:
+            return record
         notes, addressing = record.pop("accesses"), case.addressing()
         if case.kernel not in self._conflicts or accesses.depends_on_problem(notes, addressing):
             conflicts = self._conflicts[case.kernel] = accesses.worst_conflict(notes, addressing)
@@ -168,27 +184,47 @@ class Sweep:
         return {**record, "bank_conflicts": self._conflicts[case.kernel]}
 
     def _outcomes(
-        self, gpu: GpuRunner | None, cases: list[Case], users: list[UserCase]
+        self, gpu: GpuRunner | None, cases: list[Case], foreign: list[ForeignCase]
     ) -> dict[AnyCase, Outcome]:
-        if self.placement.mode == "enumerate":
-            return dict.fromkeys([*cases, *users], ENUMERATED)
-        ready = (case for case in self._as_built(cases) if not self._build(case).failure)
-        found: dict[AnyCase, Outcome]
-        if gpu:
-            found = gpu.outcomes([*cases, *users], chain(ready, users))
-        else:
-            found = dict.fromkeys(ready, _BUILT)
-        device = gpu.device if gpu else None
-        outcomes: dict[AnyCase, Outcome] = {
-            case: found.get(case) or Outcome("failed", self._build(case).failure, device=device)
-            for case in cases
+        refused: dict[AnyCase, Outcome] = {
+            x: Outcome("not_supported", x.refusal)
+            for x in foreign
+            if isinstance(x, PeerCase) and x.refusal
         }
-        return outcomes | {case: found.get(case, _FITS) for case in users}
+        foreign = [case for case in foreign if case not in refused]
+        every: list[AnyCase] = [*cases, *foreign]
+        if self.placement.mode == "enumerate" or not every:
+            return dict.fromkeys(every, ENUMERATED) | refused
+        in_turn: Iterable[AnyCase] = chain(self._as_built(cases), foreign)
+        ready = (case for case in in_turn if not (_is_built(case) and self._build(case).failure))
+        found = gpu.outcomes(every, ready) if gpu else {x: _without_running(x) for x in ready}
+        device = gpu.device if gpu else None
+        return {
+            case: found.get(case) or Outcome("failed", self._build(case).failure, device=device)
+            for case in every
+        } | refused
 
     def _as_built(self, cases: list[Case]) -> Iterator[Case]:
         futures = {case: self.builder.submit(case.kernel) for case in cases}
         for done in as_completed(set(futures.values())):
             yield from (case for case, future in futures.items() if future is done)
+
+
+def _is_built(case: AnyCase) -> bool:
+    """Whether that happens ahead of its run."""
+    return bool(case.selected) if isinstance(case, PeerCase) else not author(case)
+
+
+def _without_running(case: AnyCase) -> Outcome:
+    return _BUILT if _is_built(case) else _UNBUILT if isinstance(case, PeerCase) else _FITS
+
+
+def _by_author(cases: Iterable[ForeignCase]) -> list[ForeignCase]:
+    """Return each once, and those of one author together."""
+    groups: dict[str, dict[ForeignCase, None]] = {}
+    for case in cases:
+        groups.setdefault(case.author, {})[case] = None
+    return [*chain.from_iterable(groups.values())]
 
 
 def _keywords_ranked(rows: list[Result]) -> list[Result]:
@@ -200,7 +236,7 @@ def _keywords_ranked(rows: list[Result]) -> list[Result]:
 
 
 def _best_of_each(ranked: list[Result]) -> list[Result]:
-    """Keep the first row of tileprof and of each function, and every fault, for the exit code."""
+    """Keep the first row of each author, and every fault, for the exit code."""
     best = {author(row.case): row for row in reversed(ranked)}
     return [
         row for row in ranked if row is best[author(row.case)] or row.outcome.disposition in FAULTS

@@ -71,7 +71,7 @@ def _subject_reader(
     sources: Sequence[Source], by_kernel: bool
 ) -> Callable[[Source, Measurement], Subject]:
     """A label tells subjects apart if it has the same values in every file, as a layer's name has
-    and a run's has not. A user's function never stands for tileprof's kernels in the same file.
+    and a run's has not. Where a file has several providers, none stands for another.
     """
     values = [
         {name: {row.labels[i] for row in source.rows} for i, name in enumerate(source.labels)}
@@ -79,14 +79,19 @@ def _subject_reader(
     ]
     shared = [name for name, own in values[0].items() if all(x.get(name) == own for x in values)]
     places = {source.name: [*map(source.labels.index, shared)] for source in sources}
-    is_mixed = any(len({row.is_users for row in source.rows}) > 1 for source in sources)
+    is_mixed = any(len({(row.is_users, row.peer) for row in source.rows}) > 1 for source in sources)
     telling = _telling_flags(sources) if by_kernel else set()
+
+    def labels(source: Source, row: Measurement) -> tuple[str, ...]:
+        return tuple(row.labels[i] for i in places[source.name])
 
     def subject(source: Source, row: Measurement) -> Subject:
         kernel = row.kernel if by_kernel or (is_mixed and row.is_users) else ""
+        if is_mixed and row.peer and not by_kernel:
+            return Subject(row.problem, row.peer, labels(source, row))
         if telling:
             kernel = _with_flags(kernel, row, telling)
-        return Subject(row.problem, kernel, tuple(row.labels[i] for i in places[source.name]))
+        return Subject(row.problem, kernel, labels(source, row))
 
     return subject
 

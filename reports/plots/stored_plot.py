@@ -31,7 +31,7 @@ def plot_stored(source: Source, path: Path, flag: str = "output") -> None:
         chart.add(
             key,
             Sample(
-                series=row.kernel if row.is_users else own,
+                series=row.kernel if row.is_users else row.peer or own,
                 milliseconds=row.runtime,
                 flops=row.flops,
                 bytes=row.bytes,
@@ -51,7 +51,14 @@ def _axes(rows: Sequence[Measurement], is_tuned: bool) -> dict[str, Column]:
     is_shown = all(len(set(size)) == 1 or size in axes.values() for size in sizes)
     if not is_shown or _points(axes) < len(set(problems)):
         axes = {"": _listed(rows)}
-    if not is_tuned:
+    if any(row.peer for row in rows):  # Their kernels' flags make no grid with ours.
+        series = {(row.problem, row.peer) for row in rows}
+        has_several = not is_tuned and len({(x.problem, x.peer, x.choices) for x in rows}) > len(
+            series
+        )
+        if has_several or not axes:
+            axes = _grid(axes, {"kernels": _in_words(rows) if has_several else _providers(rows)})
+    elif not is_tuned:
         own = [dict(() if row.is_users else row.choices) for row in rows]
         with_kernels = _grid(axes, _columns(own))
         kernels = [row.kernel for row in rows]
@@ -66,6 +73,10 @@ def _in_words(rows: Sequence[Measurement]) -> list[str]:
     kernels, words = [row.kernel for row in rows], distinguishing([*named])
     is_clear = len({*words}) >= len({*kernels}) and max(map(len, words)) <= _LONGEST_WORDS
     return words if is_clear else distinguishing(kernels, "_")
+
+
+def _providers(rows: Sequence[Measurement]) -> list[str]:
+    return [row.kernel if row.is_users else row.peer or "tileprof" for row in rows]
 
 
 def _columns(flags: Sequence[Mapping[str, str]]) -> dict[str, Column]:

@@ -18,7 +18,7 @@ from .text_file import read_file
 
 _SIZES = (Role.SIZE, Role.BATCH)
 _KINDS = tuple(role for role in Role if role not in (*_SIZES, Role.DATA))
-_WORDS = ("Provider", "Operation", "Disposition", "Timing", *IMPL)
+_WORDS = ("Provider", "Operation", "Disposition", "Timing", "peers", *IMPL)
 _CONDITIONS = ("Device", "Baseline", "Version", *PROVENANCE)
 
 Pairs = tuple[tuple[str, str], ...]
@@ -28,6 +28,7 @@ class Measurement(NamedTuple):
     problem: str  # the same text for the same problem, whichever program wrote the row
     kernel: str
     is_users: bool  # The kernel is a function of the user's.
+    peer: str  # The library whose kernel it is, if --peers ran it.
     status: str  # "timed", or why the row does not count
     kind: Pairs  # the problem's flags that are no sizes, and not at their defaults
     choices: Pairs  # the kernel's flags
@@ -134,6 +135,7 @@ class _Reader:
             problem=intern(f"{self._prefix}{size} {like.problem}".strip()),
             kernel=like.kernel,
             is_users=like.is_users,
+            peer=like.peer,
             status=like.status if milliseconds > 0 or like.status != "timed" else "not_run",
             kind=like.kind,
             choices=like.choices,
@@ -149,18 +151,24 @@ class _Reader:
 
     def _template(self, cells: Sequence[str]) -> Measurement:
         """Return a row without its sizes, labels and figures, which leaves what many rows share."""
-        provider, name, disposition, timing, *impl = self._words(cells)
+        provider, name, disposition, timing, peer, *impl = self._words(cells)
         status = disposition.lower().replace(" ", "_")
         if status in ("passed", "not_verified"):
             status = "screened" if timing.lower() == "screened" else "timed"
         texts = dict(_given(self._kinds.names, self._kinds(cells)))
         texts = _as_cutlass_profiler_implies(texts, name) | texts
         l2, how, *conditions = self._conditions(cells)
-        method = _method(provider, l2, how, describe(self._kind_flags, texts, [Role.DATA]))
+        method = _method(
+            "tileprof" if peer else provider,
+            l2,
+            how,
+            describe(self._kind_flags, texts, [Role.DATA]),
+        )
         return Measurement(
             problem=describe(self._kind_flags, texts, _KINDS),
             kernel=intern(name),
             is_users=provider.lower() == "user",
+            peer=peer.lower(),
             status=status,
             kind=_given(texts, texts.values()),
             choices=_given([*self._choices.names, *IMPL], [*self._choices(cells), *impl]),

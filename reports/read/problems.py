@@ -245,8 +245,9 @@ def _entries(
             if not (texts := columns.texts(row.cells)):
                 raise ValueError("this row gives no flag")
             is_users = word(row, "provider") == "user"  # a file never names code to import
+            is_peers = sheet.is_results and word(row, "peers")
             for name, cell in texts.items():
-                if name in problem_flags or not is_users:
+                if name in problem_flags or not (is_users or is_peers):
                     axes |= axis(name, cell)
         except (Refusal, ValueError) as error:
             raise sheet.refusal(row, error) from None

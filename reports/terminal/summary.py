@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from ...profiles.impl.cases import author
 from ...profiles.measure.result import FAULTS, Result
+from ...profiles.peers.cases import PeerCase
 from ..rows import Row
 
 _MAX_REASONS = 5
@@ -44,12 +45,55 @@ class _Standing:
         )
 
 
+class _Race:
+    """How our best row of each problem did against the best peer's.
+
+    Where there are peers, a problem's rows come together.
+    """
+
+    def __init__(self) -> None:
+        self._number, self._best = 0, dict[bool, Result]()  # by whether it is a peer's
+        self._worst: tuple[float, Result] | None = None
+        self._log_sum, self._problems = 0.0, 0
+
+    def add(self, result: Result) -> None:
+        if result.number != self._number:
+            self._count()
+            self._number = result.number
+        is_peers = isinstance(result.case, PeerCase)
+        if result.outcome.final and (is_peers or not author(result.case)):
+            self._best[is_peers] = min(self._best.get(is_peers, result), result, key=_time)
+
+    def _count(self) -> None:
+        ours, theirs = self._best.pop(False, None), self._best.pop(True, None)
+        if ours and theirs:
+            ratio = _time(theirs) / _time(ours)
+            self._log_sum += math.log(ratio)
+            self._problems += 1
+            if not self._worst or ratio < self._worst[0]:
+                self._worst = ratio, theirs
+
+    def lines(self) -> list[str]:
+        self._count()
+        if not (self._worst and (problem := self._worst[1].problem)):
+            return []
+        ratio, name = self._worst[0], author(self._worst[1].case)
+        if self._problems == 1:
+            return [f"Against the best peer, {name}: {ratio:.3f} ({problem.size_label})."]
+        return [
+            f"Against the best peer over {self._problems:,} problems: geometric mean "
+            f"{math.exp(self._log_sum / self._problems):.3f}, worst {ratio:.3f} "
+            f"({problem.size_label}, {name})."
+        ]
+
+
 class Summary:
     def __init__(self) -> None:
         self._dispositions: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
         self._seen, self._warned = bytearray(), 0  # how far each problem got
         self._standings: dict[str, _Standing] = defaultdict(_Standing)  # by the kernels' author
+        self._race = _Race()
 
     @property
     def has_faults(self) -> bool:
@@ -66,14 +110,18 @@ class Summary:
     def write(self, row: Row) -> None:
         result, outcome = row.result, row.result.outcome
         self._seen.extend(bytes(max(0, result.number + 1 - len(self._seen))))
-        state = _TIMED if outcome.time else _HAS_KERNEL if result.case else _SEEN
+        is_refused = isinstance(result.case, PeerCase) and outcome.disposition == "not_supported"
+        has_kernel = result.case and not is_refused
+        state = _TIMED if outcome.time else _HAS_KERNEL if has_kernel else _SEEN
         self._seen[result.number] = max(state, self._seen[result.number])
         self._warned += bool(outcome.other_processes)
         self._dispositions[outcome.disposition] += 1
         if outcome.disposition == "not_supported":
-            known = outcome.reason in self._skipped or len(self._skipped) < _MAX_REASONS
-            self._skipped[outcome.reason if known else "other reasons"] += 1
+            reason = f"{author(result.case)}: " * is_refused + outcome.reason
+            known = reason in self._skipped or len(self._skipped) < _MAX_REASONS
+            self._skipped[reason if known else "other reasons"] += 1
         self._standings[author(result.case)].add(result)
+        self._race.add(result)
 
     def close(self) -> None:
         pass
@@ -90,7 +138,11 @@ class Summary:
             lines.append(
                 f"Warning: the GPU was shared while {self._warned:,} of the rows were timed."
             )
-        return lines
+        return lines + self._race.lines()
+
+
+def _time(result: Result) -> float:
+    return result.outcome.time.milliseconds if result.outcome.time else math.inf
 
 
 def _ratio(result: Result | None) -> float:

@@ -237,7 +237,7 @@ def _figures(rows: Sequence[Result], several: bool) -> dict[str, Cell]:
         return lambda row: show(row, row.outcome.time.milliseconds) if row.outcome.time else ""
 
     def resource(name: str) -> Cell:
-        return lambda row: f"{row.resources[name]:,}" if row.resources else ""
+        return lambda row: "" if (x := row.resources.get(name)) is None else f"{x:,}"
 
     if not any(row.outcome.time for row in rows):
         headings = {

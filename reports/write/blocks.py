@@ -56,7 +56,8 @@ class BlockWriter:
 
     def _arguments(self, row: Row) -> str:
         flags = row["Command"].split(" ", 2)[2:]
-        reported = flag_words(self._reported, map(row.cells.get, self._reported))
+        names = [name for name in self._reported if name not in row.result.flags]
+        reported = flag_words(names, map(row.cells.get, names))
         lines = _LINE.findall(" ".join([*flags, reported, ""]).lstrip())
         return "\n       Arguments: " + f" \\\n{' ' * 18}".join(lines) + "\n\n"
 

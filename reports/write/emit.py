@@ -9,9 +9,10 @@ from itertools import count
 from pathlib import Path
 
 from ...ops.catalog import OPERATIONS
-from ...ops.protocol import Kernel
+from ...ops.protocol import Buildable
 from ...profiles.build.artifact import Artifact
-from ...profiles.impl.cases import UserCase
+from ...profiles.impl.cases import author
+from ...profiles.peers.cases import PeerCase
 from ..rows import Row
 from .writers import file_identity, replace_file, writing
 
@@ -27,6 +28,12 @@ kernel = tileprof.load(
 
 {body}print("passed")
 '''
+_PEERS_SCRIPT = '''"""Calls {name} through its own library, and checks it."""
+
+{definition}
+
+{body}print("passed")
+'''
 
 
 def _with_checksum(content: bytes, suffix: str) -> bytes:
@@ -37,7 +44,7 @@ def _with_checksum(content: bytes, suffix: str) -> bytes:
 
 
 class Emitter:
-    """With `best_only`, it takes the first good row of each problem.
+    """With `best_only`, it takes the first good row of each problem and provider.
 
     A script and a PTX file end in their own checksum. Only one that still matches it is replaced.
     """
@@ -45,7 +52,7 @@ class Emitter:
     def __init__(
         self,
         folder: Path,
-        artifact: Callable[[Kernel], Artifact],
+        artifact: Callable[[Buildable], Artifact],
         best_only: bool,
         cache_dir: Path | None,
         inputs: Sequence[Path],
@@ -53,9 +60,10 @@ class Emitter:
     ) -> None:
         self._folder, self._artifact, self._best_only = folder, artifact, best_only
         self._cache_dir, self._notice = cache_dir, notice
-        self._inputs, self._kernels = {*map(file_identity, inputs)}, set[Kernel]()
+        self._inputs, self._kernels = {*map(file_identity, inputs)}, set[Buildable]()
         self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
-        self._problem = self._rows = self._scripts = 0
+        self._problems: dict[str, int] = {}  # The last one of each provider.
+        self._rows = self._scripts = 0
         with writing("emit", folder):
             folder.mkdir(parents=True, exist_ok=True)
 
@@ -63,18 +71,21 @@ class Emitter:
         result = row.result
         self._rows += 1
         usable = result.outcome.disposition in ("passed", "not_verified", "not_run")
-        if not (result.case and usable) or isinstance(result.case, UserCase):
+        case, provider = result.case, author(result.case)
+        selection = case.peer.selection if isinstance(case, PeerCase) else None
+        if not (case and usable) or (provider and not selection):
             return
-        if self._best_only and result.number == self._problem:
+        if self._best_only and result.number == self._problems.get(provider):
             return
-        self._problem, kernel = result.number, result.case.kernel
-        artifact, problem = self._artifact(kernel), result.case.problem
-        stem = f"{result.operation}_{problem.size_label.replace(' ', '_')}"
-        source = _SCRIPT.format(
-            name=kernel.name,
-            command=self._arguments(row),
-            body=OPERATIONS[problem.operation].example(problem),
-        )
+        self._problems[provider], kernel = result.number, case.kernel
+        artifact, problem = self._artifact(kernel), case.problem
+        stem = "_".join([result.operation, *problem.size_label.split(), *provider.split()])
+        parts = {"name": kernel.name, "body": OPERATIONS[problem.operation].example(problem)}
+        if selection:
+            definition = selection.script(problem, kernel, artifact.record)
+            source = _PEERS_SCRIPT.format(definition=definition, **parts)
+        else:
+            source = _SCRIPT.format(command=self._arguments(row), **parts)
         with writing("emit", self._folder):
             if kernel not in self._kernels:
                 ptx = self._write_text(kernel.name, ".ptx", artifact.ptx.rstrip("\0\n") + "\n")

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from ...ops.columns import text
 from ...ops.operation import Operation
 from ...ops.protocol import Case, Problem
-from ...profiles.impl.cases import PROVIDER, UserCase
+from ...profiles.impl.cases import PROVIDER, ForeignCase, UserCase
 from ...profiles.measure.result import FAULTS
+from ...profiles.peers.cases import PeerCase
 from ...profiles.settings import Settings
 from ...profiles.sweep.placement import Placement
 from ...profiles.sweep.point import Point
@@ -21,6 +22,8 @@ from .made_alike import Differences
 
 Cells = tuple[str, ...]
 Key = tuple[Cells | None, Cells]  # a problem's flags, if they describe one, and its labels
+
+_ANY, _REFUSED = "", "refused"  # In place of the name of a peer's kernel.
 
 
 class _Stored(NamedTuple):
@@ -73,6 +76,7 @@ class Finished:
         self._settings, self._keeps_candidates = settings, settings.tune and not settings.best
         self._made, self._refused = _Index([*self._spellings]), _Index([*self._spellings])
         self._users_rows: set[tuple[Key, str, str | None]] = set()
+        self._peers_rows: set[tuple[Key, str, str]] = set()
         self._best: dict[object, tuple[Problem, _Stored]] = {}
         self.skipped = self.faults = 0
         self.unlike = Counter[str]()  # rows that do not count, by what is different
@@ -82,6 +86,7 @@ class Finished:
     def _read(self, sheet: Sheet, labels: Sequence[int], difference: Differences) -> None:
         words = picker(sheet, ("Provider", "Disposition", "Timing", "Bytes", "Runtime"))
         function = picker(sheet, ("impl", "Operation", "impl_arg"))
+        peer_words = picker(sheet, ("peers", "Operation", "Device", "Reason"))
         for row in sheet.rows:
             provider, disposition, timing, has_problem, runtime = map(str.lower, words(row.cells))
             try:
@@ -93,7 +98,10 @@ class Finished:
             key = (problem if has_problem else None, texts)
             is_faulty, is_screened = disposition in FAULTS, timing == "screened"
             stored = _Stored(key, problem + kernel, (is_faulty, is_screened, time))
-            if disposition == "not_supported":
+            peer, kernel_name, device, reason = peer_words(row.cells)
+            if disposition == "not_supported" and peer:  # With a device, the library refused it.
+                self._peers_rows.add((key, peer, _REFUSED if device else reason))
+            elif disposition == "not_supported":
                 self._refused.rows.append(stored)
             elif other := difference(row.cells):
                 self.unlike[other] += 1
@@ -102,6 +110,8 @@ class Finished:
                 if provider == PROVIDER:
                     given, name, keywords = function(row.cells)
                     self._users_rows.add((key, given or name, self._keywords(keywords)))
+                elif peer:
+                    self._peers_rows |= {(key, peer, kernel_name), (key, peer, _ANY)}
                 else:
                     self._made.rows.append(stored)
 
@@ -115,9 +125,18 @@ class Finished:
         texts = map(text, map(problem.cells().get, self._problem.names))
         return tuple(map(getitem, self._problem.spellings, texts)), labels
 
-    def has_function(self, point: Point, case: UserCase) -> bool:
-        keywords = self._keywords(case.flags()["impl_arg"])
-        return (self._key(point, case.problem), str(case.impl), keywords) in self._users_rows
+    def has_foreign(self, point: Point, case: ForeignCase) -> bool:
+        key = self._key(point, case.problem)
+        if isinstance(case, UserCase):
+            keywords = self._keywords(case.flags()["impl_arg"])
+            return (key, str(case.impl), keywords) in self._users_rows
+        assert isinstance(case, PeerCase)
+        kernel = case.selected.name if case.selected and not self._settings.best else _ANY
+        wanted = [case.refusal] if case.refusal else [kernel, *[_REFUSED] * (not case.selected)]
+        return any((key, case.name, x) in self._peers_rows for x in wanted)
+
+    def count_point(self) -> None:
+        self.skipped += 1
 
     def has_point(
         self, point: Point, problem: Problem | None, cases: Sequence[Case] | None

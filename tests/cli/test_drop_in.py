@@ -99,7 +99,7 @@ def test_aliases_mean_their_flags(tileprof):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("--operation=block_scaled_gemm", "block_scaled_gemm"),
+        ("--operation=rank_2k", "rank_2k"),
         ("--operation=Conv2d", "Conv2d"),
         ("gemm --operation=spgemm", "spgemm"),
         ("--gemm_kind=planar_complex", "planar_complex"),

@@ -34,6 +34,8 @@ def configure_torch(p: GemmProblem) -> None:
 
 def baselines(p: GemmProblem, inputs: Inputs, d: Stored) -> list[Baseline]:
     """There is none where torch has no call with these types and this arithmetic."""
+    if p.is_microscaled:
+        raise NoBaseline("microscaled inputs have no baseline; --peers=all adds cuBLASLt's row")
     if p.has_narrow_weights:
         return _on_wide_weights(p, inputs, d)
     return _like_for_like(p, inputs, d)

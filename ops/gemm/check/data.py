@@ -15,7 +15,7 @@ from ..distribution import Distribution
 from ..operands import Content, OperandRole
 from ..packing.reorder import packed
 from ..problem import GemmProblem
-from . import weight_data
+from . import microscales, weight_data
 
 MAX_ROUNDS = 32  # of the exact check, unless the accumulator's range demands more
 
@@ -109,6 +109,8 @@ class Inputs(dict[str, Stored]):
 
     def _scales(self, block: Block, shape: torch.Size) -> torch.Tensor:
         """They differ from one another, and bring the inputs to about [-1, 1]."""
+        if self._problem.is_microscaled:
+            return microscales.scales(self._problem, False, self._generator, shape)
         dtype = self["a"].matrix.dtype
         values = torch.empty(shape, device=self.device).uniform_(
             0.5, 1.5, generator=self._generator
@@ -176,12 +178,16 @@ class Inputs(dict[str, Stored]):
             return signs(shape) * (k // pattern.rows % pattern.columns == column % pattern.columns)
 
         def scales(block: Block, shape: torch.Size) -> torch.Tensor:
+            if self._problem.is_microscaled:
+                return microscales.scales(self._problem, True, self._generator, shape)
             return signs(shape) * self._integers(1, 2, shape)
 
         def small(block: Block, shape: torch.Size) -> torch.Tensor:
             return self._integers(-2, 2, shape).float()
 
-        inputs = {"a": a, "b": b}
+        inputs: dict[str, microscales.Make] = {"a": a, "b": b}
+        if self._problem.a.dtype.bits == 4:
+            inputs = {"a": microscales.in_pairs(a, 2), "b": microscales.in_pairs(b, 1)}
         others = {Content.VALUES: small, Content.SCALES: scales, Content.GROUP_ENDS: self._offsets}
         self._fill_weights(is_whole=True)
         self._generator.manual_seed(self._seed + 2 + round_)

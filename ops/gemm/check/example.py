@@ -4,6 +4,7 @@ from ...dtypes import MXFP4, NVFP4
 from ..epilogue import TRANSFORMS
 from ..operands import OFFSETS, Content, OperandRole, Storage
 from ..problem import GemmProblem
+from ..scales import microscale_block
 from ..weights.formats import GROUP_SIZE_FLAG, SCALES, ZERO_POINTS
 
 _ACTIVATION_ERROR = 2.0**-19  # Relative to its argument, or to the product of a gate's two.
@@ -77,6 +78,25 @@ def _packed(p: GemmProblem) -> list[str]:
     ]
 
 
+def _microscaled(p: GemmProblem, name: str) -> list[str]:
+    """Return the lines that set A or B, its scales, and `a_values` or `b_values`."""
+    dtype, block, turn = getattr(p, name).dtype, microscale_block(p.a.dtype), ".mT" * (name == "b")
+    shape = (*[p.batch] * (p.batch > 1), p.m if name == "a" else p.n)
+    if dtype.bits == 4:  # The codes of -1, 0 and 1.
+        stored = "(codes[..., ::2] | codes[..., 1::2] << 4).byte()"
+        codes = ["codes = 2 * signs.abs() + 8 * (signs < 0)"]
+    else:
+        stored, codes = f"signs.float().to(torch.{dtype.torch_name})", []
+    scales = "scales.float().to(torch.float8_e4m3fn)" if dtype == NVFP4 else "(scales + 126).byte()"
+    return [
+        f'signs = torch.randint(-1, 2, {(*shape, p.k)}, device="cuda")',
+        f'scales = torch.randint(1, 3, {(*shape, p.k // block)}, device="cuda")',
+        *codes,
+        f"{name}, scale_{name} = {stored}{turn}, {scales}{turn}",
+        f"{name}_values = (signs * scales.repeat_interleave({block}, -1)).double(){turn}",
+    ]
+
+
 def _offsets(p: GemmProblem) -> list[str]:
     return [
         f'sizes = torch.tensor({[*p.group_sizes]}, device="cuda")',
@@ -86,6 +106,8 @@ def _offsets(p: GemmProblem) -> list[str]:
 
 def example(p: GemmProblem) -> str:
     a, b = _input(p, "a"), "values.mT" if p.has_narrow_weights else _input(p, "b")
+    if p.is_microscaled:
+        a, b = "a_values", "b_values"
     read, product = {name: f"{name}.double()" for name, _ in p.operands.others}, f"{a} @ {b}"
     keywords = "".join(f", {name}={name}" for name in read)
     if p.groups:
@@ -105,6 +127,7 @@ def example(p: GemmProblem) -> str:
         for name, x in p.storage.items()
         if x.role not in (OperandRole.OUTPUT, OperandRole.PACKED)
         and x.content not in (Content.GROUP_ENDS, Content.CODES)
+        and not (p.is_microscaled and x.role != OperandRole.EPILOGUE)
     }
     if p.ldd:
         made["out"], keywords = _made(p, p.storage["d"]), f"{keywords}, out=out"
@@ -112,6 +135,7 @@ def example(p: GemmProblem) -> str:
         "# Whole numbers, so that no sum rounds.",
         *(f"{name} = {source}" for name, source in made.items()),
         *(_packed(p) if p.has_narrow_weights else []),
+        *(line for name in "ab" * p.is_microscaled for line in _microscaled(p, name)),
         *(_offsets(p) if p.groups else []),
         f"d = kernel(a, b{keywords})",
         "",

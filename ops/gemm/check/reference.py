@@ -15,6 +15,7 @@ from ..instructions import PROMOTION_K
 from ..operands import Content, OperandRole
 from ..packing.decoding import decoded, repeated
 from ..problem import GemmProblem
+from . import microscales
 from .compare import Expected
 from .data import Inputs, Stored
 
@@ -144,6 +145,9 @@ def _repeated(stored: Stored, *block: Any) -> torch.Tensor:
 
 def _input(p: GemmProblem, inputs: Inputs, name: str, block: Block) -> torch.Tensor:
     """A or B is transformed in its own type, so a square is rounded as the kernel's is."""
+    if p.is_microscaled:
+        stored, factors = inputs[name].view(), inputs[f"scale_{name}"].view()
+        return microscales.decoded(p, name, stored, factors, block)
     if inputs[name].matrix.content == Content.CODES:
         return decoded(p, inputs.weights(), block)
     own = block if inputs[name].matrix.batched else (slice(None), *block[1:])

@@ -160,7 +160,7 @@ class GemmWorkload:
         tail = a[..., -max(_K_TILES) :].clone()
         try:
             for summed in sorted({(k - 1) // tile * tile for tile in _K_TILES} - {0}, reverse=True):
-                a[..., summed:] = 0
+                a[..., summed * a.shape[-1] // k :] = 0  # A byte may hold two.
                 if compare.matches(self._problem.d.dtype, d, make()):
                     return f"the last k tile was dropped: D sums only {summed:,} of the {k:,} terms"
         finally:

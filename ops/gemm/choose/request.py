@@ -13,12 +13,14 @@ from ...errors import Refusal
 from ...flags import problem_fields
 from ...flags.problem_fields import Role
 from ...hardware.targets import Card, Target
+from ...peer import NeedsPeer
 from ...search import Objection, Pins, Search
 from ..case import GemmCase
 from ..config import GemmConfig
 from ..families.block import BLOCK
 from ..families.catalog import FAMILIES, TILED
 from ..families.family import options
+from ..instructions import TCGEN05_SCHEDULES
 from ..kernel import Operands
 from ..problem import PROBLEM_FLAGS, GemmProblem, make_problem
 from ..weights.formats import GROUP_SIZE_FLAG, ZERO_POINTS
@@ -44,7 +46,8 @@ class GemmRequest:
     def from_flags(cls, flags: Mapping[str, Any]) -> GemmRequest:
         given = tuple((name, flags[name]) for name in GemmConfig._fields if name in flags)
         problem = make_problem(flags)
-        _require_family(dict(given), problem)
+        if not _peers_part(dict(given), problem):
+            _require_family(dict(given), problem)
         return cls(problem, given)
 
     def ranked(self, card: Card) -> Iterator[GemmCase]:
@@ -84,6 +87,8 @@ class GemmRequest:
 
     def _ranked(self, card: Card, any_size: bool) -> Iterator[GemmCase]:
         p, pins, target = self.problem, dict(self.given), card.target
+        if needs_peer := _peers_part(pins, p):
+            raise needs_peer
         if BLOCK.is_required(pins, p):
             if refusal := self._block_search(target).refusal(pins):
                 raise self._mended(refusal, target)
@@ -132,6 +137,8 @@ class GemmRequest:
 
     def _is_valid(self, target: Target) -> bool:
         p, pins = self.problem, dict(self.given)
+        if _peers_part(pins, p):
+            return False
         search = (
             self._block_search(target)
             if BLOCK.is_required(pins, p)
@@ -166,6 +173,21 @@ class GemmRequest:
             if ordered not in seen:
                 seen.add(ordered)
                 yield GemmCase(self.problem, ordered)
+
+
+def _peers_part(pins: Pins, p: GemmProblem) -> NeedsPeer | None:
+    """Blackwell's instructions are in none of our kernels."""
+    where = (
+        "which only the cutlass peer has. It runs on a B200 or B300 unless --peers leaves it out, "
+        "and builds anywhere with --arch=B200 --mode=build"
+    )
+    if p.is_microscaled:
+        plain = dict.fromkeys(("scales", *"AB" * (p.a.dtype.bits == 4)))
+        return NeedsPeer(f"microscaled inputs need Blackwell's instructions, {where}", plain)
+    if (schedule := pins.get("schedule")) in TCGEN05_SCHEDULES:
+        reason = f"--schedule={schedule} is that of an SM100 kernel, {where}"
+        return NeedsPeer(reason, {"schedule": None})
+    return None
 
 
 def _require_family(pins: Pins, p: GemmProblem) -> None:

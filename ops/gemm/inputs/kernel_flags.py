@@ -7,6 +7,7 @@ from ...errors import BadValue
 from ...flags.values import Flag, Parser, booleans, integers, kernels_flag, lookup, one_of
 from ..config import SPLIT_MODES
 from ..families.catalog import FAMILIES
+from ..instructions import TCGEN05_SCHEDULES
 from .kernel_names import read_name
 
 _SIZE = integers(most=4096)
@@ -71,7 +72,10 @@ KERNEL_FLAGS = [
     *_axes("warps", "mnk", _COUNT, "Warps along {}."),
     *_axes("inst", "mnk", _SIZE, "Instruction shape along {}."),
     Flag(
-        "schedule", one_of(*FAMILIES), "NAME", "cooperative, pingpong, multistage, block or narrow."
+        "schedule",
+        one_of(*FAMILIES, *TCGEN05_SCHEDULES),
+        "NAME",
+        "cooperative, pingpong, multistage, block or narrow. On a B200 also 1sm or 2sm.",
     ),
     Flag("cta_batch", integers(most=256), "N", "Problems in one block of the block schedule."),
     Flag("consumers", _COUNT, "N", "Warpgroups that run wgmma: 1 to 3, or 4 for narrow weights."),
@@ -84,7 +88,11 @@ KERNEL_FLAGS = [
 ]
 
 # cutlass_profiler's operations that are a GEMM with some flags. Its scales' sizes imply them too.
-OTHER_NAMES = {"blockwise_gemm": {"scales": "block"}, "grouped_gemm": {"m_is_one_groups": "true"}}
+OTHER_NAMES = {
+    "blockwise_gemm": {"scales": "block"},
+    "block_scaled_gemm": {"scales": "micro"},
+    "grouped_gemm": {"m_is_one_groups": "true"},
+}
 
 _NO_RUN_TIME_TYPES = _only("invalid", "types are fixed by --A and --B")
 REPORT_FLAGS = [

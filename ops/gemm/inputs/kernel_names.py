@@ -3,6 +3,7 @@
 cutlass_tensorop_[C_]s16816gemm[_A]_256x128_32x3_tn_align8
 cutlass3x_sm90_tensorop_gemm_A_B_sums_C_D_128x256x64_2x1x1_0_tnn_align8_warpspecialized_pingpong
 cutlass3x_sm90_tensorop_gemm_s4_B_sums_C_D_scl_shfl_128x128x64_1x2x1_0_tnn_align32_warpspecialized
+cutlass3x_sm100_bstensorop_gemm_ue4m3xe2m1_ue4m3xe2m1_sums_C_D_256x192x256_0x0x1_0_tnt_align32_2sm
 tileprof_cooperative_A_B_sums_C_D_128x256x64_2x1_4_tnt_warps4x2x1_inst64x256x16_align8x8x8
 """
 
@@ -35,20 +36,27 @@ from ..epilogue import ACTIVATIONS, Epilogue
 from ..families.catalog import FAMILIES
 from ..families.narrow.family import NARROW
 from ..groups import MAX_GROUPS
-from ..instructions import WGMMA_M
+from ..instructions import TCGEN05, WGMMA_M
 from ..operands import VOID, MatrixFlag
-from ..scales import GROUP, NONE
+from ..scales import GROUP, MICRO, NONE
 from ..weights.formats import GROUP_SIZE_FLAG, WIDE, ZERO_POINTS, is_narrow, weight_format
 from .cublas_names import as_cutlass_name
 
 _SUMS = {"h": F16, "s": F32, "d": F64, "i": S32}
 _LAYOUTS = {"t": "row", "n": "column"}
 _TYPE_ORDER = ("A type", "B type", "accum", "C type", "D type")
-_ARITHMETIC = r"([hsdi]?)(\d+|(?<=[hsdi])64x\d+x\d+|)(fastaccum|)(tf32|f16|bf16|)(gemm|)"
+_ARITHMETIC = (
+    r"([hsdi]?)(\d+|(?<=[hsdi])(?:64|128|256)x\d+x\d+|)(fastaccum|)(tf32|f16|bf16|)(gemm|)"
+)
 _SCALED = r"(\d+x\d+|)f32x(e4m3|e5m2)"  # The block of a scale, its type, and the operand's.
 _SCALE_BLOCKS = {"A": "1x128", "B": "128x128"}
 _ACTIVATIONS = {name.replace("_", ""): name for name in ACTIVATIONS}
 _EPILOGUE_FLAGS = {flag.name: flag for flag in declaration(Epilogue).values()}
+_MICROSCALED = {
+    **{f"ue8m0x{name}": DTYPES[f"f{name}"] for name in ("e4m3", "e5m2")},
+    **dict.fromkeys(("ue8m0xe2m1", "ue8m0xf4"), MXFP4),
+    **dict.fromkeys(("ue4m3xe2m1", "ue4m3xf4"), NVFP4),
+}
 _ENDS = ("", "*")
 _FOUR_BITS = {x.name: x for x in FOUR_BITS}
 # CUTLASS's mixed-input kernels have one group for all of k.
@@ -58,15 +66,17 @@ _CONVERSIONS: dict[str, Flags] = {
     "scl": {"scales": "row"},
     "sclzr": {"scales": "row", ZERO_POINTS: True},
 }
+# In an SM100 name: a cluster that the flags give, open stages, and what the types imply.
+_SAID_ELSEWHERE = r"0x0x1|0|block|scaled|[oq]|vs(16|32)"
 _LACKING = {
-    r"sm1\d\d[af]?|[12]sm": "an SM100 or later kernel, and tileprof has none of their instructions",
+    r"sm1\d\d[af]?": "a kernel for a later target than sm_103a, which tileprof lacks",
     r"[cgz]\w*gemm|\w*complex|planar": "a complex GEMM, which tileprof lacks",
     r"\w*spgemm|sptensorop|sparse": "a sparse GEMM, which tileprof lacks",
     r"wmma\w*": "the WMMA interface, which tileprof lacks; tensorop is the same hardware",
-    r"\w*(fprop|dgrad|wgrad|conv|trmm|symm|hemm|syr2?k|her2?k)\w*|bstensorop|\w*scaled?\w*": (
+    r"\w*(fprop|dgrad|wgrad|conv|trmm|symm|hemm|syr2?k|her2?k)\w*|\w*scaled?\w*": (
         "an operation that tileprof lacks"
     ),
-    r"\w*ue\dm\dxe\dm\d": "a microscaled type, which tileprof lacks",
+    r"\w*ue\dm\dxe\dm\d": "a microscaled type other than MXFP8, MXFP4 and NVFP4",
     FOREIGN_TYPE.pattern + r"|u?e\dm\d": (
         "a complex or sub-byte type; tileprof has only 4-bit weights, beside f16 or bf16"
     ),
@@ -149,7 +159,7 @@ class _Reader:
         self.pattern = GemmPattern(text)
         self.fixed, self.usual = self.pattern.fixed, self.pattern.usual
         self.pieces = [x for x in re.split(r"_|(\*)", as_cutlass_name(text)) if x]
-        self.previous, self.own = "", False
+        self.previous, self.own, self.is_sm100 = "", False, False
 
     @property
     def following(self) -> str:
@@ -161,6 +171,10 @@ class _Reader:
             r"\*|cutlass|sm[5-9]\da?|fp8|epi|tma|k": lambda: None,
             r"(simt|tensorop)": self._op_class,
             r"cutlass3x|wgmma|warpspecialized": self._wgmma,
+            r"sm10[03][af]?": self._sm100,
+            r"([12]sm)": self._sm100,
+            r"bstensorop": lambda: self.fixed.update(scales=MICRO),
+            f"({'|'.join(_MICROSCALED)})": self._microscaled,
             r"tileprof": self._own_name,
             f"({'|'.join(FAMILIES)})": self._schedule,
             _ARITHMETIC: self._arithmetic,
@@ -183,7 +197,9 @@ class _Reader:
             r"(swap|pdl|fastaccum)": self._switch,
             r"(cpasync|nosmem)": self._inexact,
         }
-        if _dtype(piece):
+        if self.is_sm100 and re.fullmatch(_SAID_ELSEWHERE, piece):
+            pass
+        elif _dtype(piece):
             self._types(piece)
         elif re.fullmatch(r"(8|16)8(4|8|16|32)", piece):
             self._arithmetic("", piece, "", "", "")
@@ -213,6 +229,20 @@ class _Reader:
         self.usual["swap_ab"] = False
         if self.previous.startswith(("align", "cpasync", "k")) and self.following in ("epi", "fp8"):
             self.fixed |= {"schedule": "cooperative", "consumers": 1}  # plain warp-specialized
+
+    def _sm100(self, schedule: str | None = None) -> None:
+        """cutlass3x alone would mean wgmma."""
+        if not self.is_sm100 and self.fixed.get("inst_m") == WGMMA_M:
+            del self.fixed["inst_m"]
+        self.is_sm100, self.usual["schedule"] = True, TCGEN05
+        self.usual.pop("swap_ab", None)
+        self.fixed |= {"schedule": schedule} if schedule else {}
+
+    def _microscaled(self, piece: str) -> None:
+        name = "B" if "A type" in self.fixed else "A"
+        self.fixed |= {"scales": MICRO, f"{name} type": _MICROSCALED[piece]}
+        if _dtype(self.following):
+            self._types(self.pieces.pop(0), after_inputs=True)
 
     def _own_name(self) -> None:
         self.own = True

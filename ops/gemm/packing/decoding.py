@@ -11,7 +11,7 @@ from ..operands import Storage
 from ..problem import GemmProblem
 from ..weights.formats import GLOBAL_SCALE, SCALES, ZERO_POINTS
 
-_E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
 def repeated(tensor: Tensor, kept: Storage, block: Block) -> Tensor:
@@ -51,7 +51,7 @@ def decoded(p: GemmProblem, tensors: Mapping[str, Tensor], block: Block) -> Tens
         if dtype == S4:
             codes = (codes ^ 8).char() - 8
         elif not dtype.is_integer:
-            codes = torch.tensor(_E2M1, device=codes.device)[codes.int() & 7].copysign(
+            codes = torch.tensor(E2M1, device=codes.device)[codes.int() & 7].copysign(
                 0.5 - (codes >> 3)
             )
     values = (codes.float() if dtype == E4M3 else codes).double()

@@ -9,7 +9,7 @@ from ...errors import Refusal
 from ...flags.problem_fields import ProblemFlag
 from ...flags.values import booleans, integers
 from ..operands import Content, Extent, K, Matrix, N, OperandRole, Storage
-from ..scales import GROUP, NONE, SCALE_BLOCK
+from ..scales import GROUP, MICRO, NONE, SCALE_BLOCK, microscale_block
 from .layout import LARGEST_GRANULE, STEP, WeightFormat
 
 WIDE = (F16, BF16)
@@ -46,15 +46,19 @@ def completed_scales(flags: Mapping[str, Any], a: DType, b: DType) -> dict[str, 
     size, scales = flags.get(GROUP_SIZE_FLAG.name), flags.get("scales")
     if is_narrow(a, b):
         scales = scales or (GROUP if size or b in FOUR_BITS else NONE)
+    elif a.bits == 4:
+        scales = scales or MICRO
     else:  # cutlass_profiler's block scales have this flag.
         scales = scales or ("block" if size else NONE)
     if scales == GROUP:
         size = size or _OWN_SCALES.get(b, (a, _USUAL_GROUP))[1]
-    elif (scales, size) == ("block", SCALE_BLOCK):
+    elif (scales, size) in (("block", SCALE_BLOCK), (MICRO, microscale_block(a))):
         size = None
     elif size:
-        rule = "block scales are 1x128 for A and 128x128 for B"
-        rule = rule if scales == "block" else f"--scales={scales} has no groups along k"
+        rule = {
+            "block": "block scales are 1x128 for A and 128x128 for B",
+            MICRO: f"{a} inputs have a microscale for every {microscale_block(a)} values of k",
+        }.get(scales, f"--scales={scales} has no groups along k")
         raise Refusal(f"--{GROUP_SIZE_FLAG.name}={size}: {rule}", {GROUP_SIZE_FLAG.name: None})
     return {"scales": scales, GROUP_SIZE_FLAG.name: size}
 
@@ -74,11 +78,11 @@ def check_weights(
         raise Refusal(reason, {"B": Matrix(dtype, "column")})
     if accum != F32:
         raise Refusal(f"--accum={accum}: narrow weights are summed in f32", {"accum": None})
-    if dtype in _OWN_SCALES and size != _OWN_SCALES[dtype][1]:
+    if dtype in _OWN_SCALES and scales != MICRO and size != _OWN_SCALES[dtype][1]:
         reason = f"--B={dtype} has a scale for every {_OWN_SCALES[dtype][1]} values of k"
         raise Refusal(reason, dict.fromkeys(("scales", GROUP_SIZE_FLAG.name)))
-    if scales == "block":
-        reason = "--scales=block is for an fp8 A; narrow weights take tensor, column or group"
+    if scales in ("block", MICRO):
+        reason = f"--scales={scales} is for an fp8 A; narrow weights take tensor, column or group"
         raise Refusal(reason, {"scales": GROUP})
     if size and size % STEP:
         reason = f"--{GROUP_SIZE_FLAG.name}={size}: a group is a multiple of {STEP} values"

@@ -63,7 +63,7 @@ def test_a_name_is_read_as_the_flags_that_it_fixes(tileprof, name, expected):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("cutlass3x_sm100_tensorop_gemm_bf16", "sm100 names an SM100"),
+        ("cutlass3x_sm120_tensorop_gemm_bf16", "sm120 names a kernel for a later target"),
         ("cutlass_simt_cgemm_128x128", "cgemm names a complex"),
         ("cutlass_tensorop_i16864gemm_s4_256x128", "s4 names a complex or sub-byte"),
         ("cutlass_tensorop_s16832spgemm_f16", "sparse"),

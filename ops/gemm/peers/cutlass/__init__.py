@@ -1,0 +1,1 @@
+"""NVIDIA's nvidia-cutlass-operators: the peer that takes our tile flags."""

@@ -1,0 +1,1 @@
+"""Other libraries' kernels, which --peers races against tileprof's."""
