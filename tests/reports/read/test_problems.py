@@ -98,7 +98,7 @@ def test_a_spreadsheets_file_reads_like_the_clean_one(problems, saved):
         ("m,transA\n8,X\n", "line 2: transA is X"),
         ("m,dtype\n8,torch.float8_e4m3fnuz\n", "AMD's fp8"),
         ("m,grouped_gemm\n8,1\n", "grouped GEMM"),
-        ("GemmTunableOp_c10::complex<float>_NN,nn_8_8_8\n", "no complex"),
+        ("GemmTunableOp_c10::complex<float>_NN,nn_8_8_8\n", "lacks this complex"),
         (b"PK\x03\x04\0\0", "not a text file"),
     ],
 )
