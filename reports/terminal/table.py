@@ -15,6 +15,7 @@ from rich.text import Text
 from ...ops.columns import text
 from ...profiles.impl.cases import author
 from ...profiles.measure.result import Result
+from ...profiles.peers.cases import PeerCase
 from ..labels import PROGRAM_TIME, printable
 from ..rows import Row
 
@@ -145,7 +146,9 @@ class TableWriter:
             [*_lines(rows, iter(labels), several, columns, notes)],
         )
         if shared:
-            self._say(f"{'All have' if rows[1:] else 'It has'}: {', '.join(shared)}.", "dim")
+            has_peers = any(isinstance(row.case, PeerCase) for row in rows)
+            who = "tileprof's have" if has_peers else "All have" if rows[1:] else "It has"
+            self._say(f"{who}: {', '.join(shared)}.", "dim")
         for reason, number in notes.items():
             self._say(f"[{number}] {reason}")
         if conditions := _conditions(rows):

@@ -32,6 +32,7 @@ def test_peers_are_ranked_resumed_compared_and_drawn_apart(tileprof, tmp_path, p
     assert rows[3]["Reason"].startswith("the library crashed")
     assert (rows[2]["Operation"], rows[2]["cta_m"], rows[2]["Speedup"]) == ("quack_gemm", "", "1")
     assert "triton is left out: it is not installed; run `pip install triton`" in run.err
+    assert ("tileprof's have: " in run.out, "All have" in run.out) == (True, False)
     assert run.out.endswith(
         "Against the best peer over 2 problems: geometric mean 0.495, worst 0.495 "
         "(72x136x256, cublaslt).\n"

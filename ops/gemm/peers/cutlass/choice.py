@@ -69,7 +69,8 @@ def _cost(design: Design, p: GemmProblem, card: Card) -> float:
     (m, n, _), (along_m, along_n) = design.tile, design.cluster
     m, size = m // design.sms, along_m * along_n
     groups = p.groups or 1
-    clusters = ceil_div(ceil_div(p.m, groups), m * along_m) * ceil_div(p.n, n * along_n)
+    rows, columns = ceil_div(ceil_div(p.m, groups), m), ceil_div(p.n, n)  # Of blocks.
+    clusters = ceil_div(rows, along_m) * ceil_div(columns, along_n)
     usable = card.sms * (1 if size <= 2 else 0.9 if size == 4 else 0.75)  # A cluster fits one GPC.
     waves = ceil_div(clusters * groups * p.batch, max(1, int(usable) // size))
     sums = (
@@ -77,5 +78,5 @@ def _cost(design: Design, p: GemmProblem, card: Card) -> float:
         if design.is_tcgen05 and m > 32
         else m * n * (1 + (design.operator == AMPERE))
     )
-    loads = m / along_n + n / along_m + (m + n / design.sms) / 2
+    loads = m / min(along_n, columns) + n / min(along_m, rows) + (m + n / design.sms) / 2
     return waves * (sums + _LOAD_COST * loads) * (1 + size / 16)  # Its blocks wait for each other.

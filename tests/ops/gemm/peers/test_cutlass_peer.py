@@ -134,6 +134,11 @@ def test_what_it_lacks_is_refused_with_the_nearest(tileprof, flags, reason):
     assert tileprof("", *offered, "--mode=enumerate").code == 0
 
 
+def test_no_cluster_is_chosen_across_a_single_tile(tileprof):
+    rows = tileprof("gemm --mode=enumerate --format=csv --peers=cutlass --m=1 --n=768").rows
+    assert (rows[1]["Provider"], rows[1]["cluster_m"]) == ("cutlass", "1")
+
+
 def test_on_hopper_its_refusal_is_a_row_beside_ours(tileprof):
     run = tileprof("gemm --mode=enumerate --format=csv --peers=cutlass --cta_m=192 --cta_n=128")
     assert [(x["Provider"], x["Disposition"]) for x in run.rows] == [
