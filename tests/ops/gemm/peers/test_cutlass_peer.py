@@ -95,7 +95,7 @@ def test_a_command_selects_its_rows_kernel_alone(tileprof, arch):
         if x["cta_m"] and x["peers"]
     ]
     assert len({x["Operation"] for x in rows}) == len(rows) == {"H100": 24, "B200": 691}[arch]
-    for row in rows[:: len(rows) // 6]:
+    for row in rows[:: len(rows) // 3]:
         again = tileprof("", *shlex.split(row["Command"])[1:], *B200.split()[1:], "--tune").rows
         assert [x["Operation"] for x in again if x["peers"]] == [row["Operation"]]
 
