@@ -3,7 +3,7 @@
     python benchmarks/narrow_weights.py [ROWS.csv]
 
 Without a file, the layers are first tuned, which takes a few minutes. Weights are cold, inputs are
-warm, and every library that can overlap its launches does. A peer that is not installed is left out.
+warm, and every library that can overlap its launches does. A missing peer is left out.
 """
 
 import copy
