@@ -8,6 +8,8 @@ from .version import __version__ as __version__
 if TYPE_CHECKING:
     from .api import load, patch, profile, record, tune, unpickle
     from .nn.callables import Gemm, Linear, Transpose, linear
+    from .nn.models.conv1d import PatchedConv1D
+    from .nn.models.experts import PatchedConfig
     from .nn.patching import PatchedLinear, PatchReport, unpatch
     from .nn.weights import PackedWeight, pack
     from .ops.errors import MachineError, Refusal
@@ -19,6 +21,8 @@ __all__ = [
     "MachineError",
     "PackedWeight",
     "PatchReport",
+    "PatchedConfig",
+    "PatchedConv1D",
     "PatchedLinear",
     "Refusal",
     "Transpose",
@@ -40,6 +44,8 @@ _HOMES = {
     **dict.fromkeys(("load", "patch", "profile", "record", "tune", "unpickle"), ".api"),
     **dict.fromkeys(("Gemm", "Linear", "Transpose", "linear"), ".nn.callables"),
     **dict.fromkeys(("PatchReport", "PatchedLinear", "unpatch"), ".nn.patching"),
+    "PatchedConfig": ".nn.models.experts",
+    "PatchedConv1D": ".nn.models.conv1d",
     **dict.fromkeys(("PackedWeight", "pack"), ".nn.weights"),
     **dict.fromkeys(("MachineError", "Refusal"), ".ops.errors"),
     **dict.fromkeys(

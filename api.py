@@ -132,7 +132,7 @@ def patch(
     use_pdl: bool | None = None,
     constant_b: bool = False,
 ) -> PatchReport:
-    """Route the model's `nn.Linear` layers through tileprof's kernels, in place.
+    """Route the model's linear layers and experts through tileprof's kernels, in place.
 
     `rows` and the keywords are those of `load`. A layer without rows gets the cost model's choice.
     One stays with torch where its rows show torch to be faster, or where no kernel fits: the report

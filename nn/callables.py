@@ -31,7 +31,7 @@ from ..ops.transpose.operation import TRANSPOSE
 from ..ops.verify.buffers import torch_type
 from ..profiles.call.autograd import refuse_gradient_of_out
 from ..profiles.call.dispatch import Dispatcher
-from ..profiles.call.gpu import build_ahead
+from .building import build, build_with_others
 from .old_keys import key_in_0_3_0
 from .recipe import Plain, Recipe
 from .torch_ops import register
@@ -67,7 +67,9 @@ class _Callable:
 
     def __init__(self, recipe: Recipe, route: Route) -> None:
         self._recipe, self.route, self.cache_dir = recipe, route, recipe.folder
-        self._key, self._run = recipe.digest(self._op), Dispatcher(route, self.cache_dir).call
+        self._key = recipe.digest(self._op)
+        building = partial(build_with_others, self._key, route, self.cache_dir)
+        self._run = Dispatcher(route, self.cache_dir, before_load=building).call
         for key in (self._key, key_in_0_3_0(self._op, recipe)):
             register(key, route, self.cache_dir)
 
@@ -125,7 +127,7 @@ class Gemm(_Callable):
         self._for_new_b = Gemm({**plain, "constant_b": False}) if recipe.constant_b else None
         if m is not None:
             cases = partial(cases_for, recipe.rows, _options(recipe), ms=listed_sizes(m))
-            build_ahead(cases, self.cache_dir)
+            build(cases, self.cache_dir)
 
     def __call__(
         self,
@@ -226,6 +228,7 @@ class Linear(_Callable):
 
 
 _LINEAR = Linear({})
+Linear({"yields": True})  # So a graph that was patched without rows runs in any process.
 
 
 def linear(

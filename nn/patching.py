@@ -1,169 +1,129 @@
-"""Routes a model's `nn.Linear` layers through tileprof's kernels, and back."""
+"""Routes a model's layers through tileprof's kernels."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from types import MethodType
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor, nn
-from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
-from torch.compiler import is_dynamo_compiling
+from torch import nn
 
 from ..ops.errors import Refusal
-from ..ops.gemm.call.linear import LinearRoute, is_lost
+from ..ops.gemm.call.linear import LinearRoute, is_lost, require_gain
+from ..ops.gemm.case import GemmCase
+from ..ops.gemm.choose.request import ranking_of
 from ..ops.gemm.problem import GemmProblem
+from ..ops.hardware.targets import Card
+from ..ops.scalars import MAX_EXTENT
 from ..profiles.call import gpu
-from ..profiles.call.dispatch import is_plain
 from ..reports.terminal.progress import counted
+from .building import Product, build, remember
 from .callables import Linear, listed_sizes
-from .dispatch_modes import beneath_modes
-from .layers import layer_name
+from .models import coverage
+from .models.catalog import kind_of, require_module, unpatch
+from .models.dense import PatchedLinear
+from .models.layer_kind import Kind
+from .models.report import Layer, PatchReport
 
-_USUAL = (nn.Parameter, Tensor)
-
-
-class PatchedLinear(nn.Linear):
-    """The class that a patched layer has in place of `nn.Linear`."""
-
-    __module__ = "tileprof"  # Pickles name it so.
-    tileprof: Linear
-
-    def forward(self, input: Tensor) -> Tensor:
-        linear = getattr(self, "tileprof", None)  # A wrapper may still call this after `unpatch`.
-        weight, bias = self.weight, self.bias
-        is_usual = type(input) is Tensor and type(weight) in _USUAL
-        if linear is None or not is_usual or _are_functorch_transforms_active():
-            return nn.functional.linear(input, weight, bias)
-        if type(weight) is Tensor:  # A hook or a parametrization has only just computed it.
-            linear = linear.for_new_weights
-        if not is_dynamo_compiling() and _len_torch_dispatch_stack():
-            with beneath_modes(linear):
-                return nn.functional.linear(input, weight, bias)
-        return linear.call(input, weight, bias)
+__all__ = ["PatchReport", "PatchedLinear", "patch", "unpatch"]
 
 
-class Layer(NamedTuple):
-    name: str
-    n: int
-    k: int
-    patched: bool
-    reason: str
-
-
-class PatchReport:
-    """What `tileprof.patch` did with each `nn.Linear`, and why. Print it, or read `layers`."""
-
-    __module__ = "tileprof"
-
-    def __init__(self, layers: Iterable[Sequence[Any]], model: nn.Module) -> None:
-        self.layers, self._model = [Layer(*layer) for layer in layers], model
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PatchReport, ([*map(tuple, self.layers)], self._model)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, PatchReport) and self.layers == other.layers
-
-    def undo(self) -> None:
-        unpatch(self._model)
-
-    def __repr__(self) -> str:
-        alike = defaultdict(list)
-        for layer in self.layers:
-            alike[layer[1:]].append(layer.name)
-        count = sum(layer.patched for layer in self.layers)
-        lines = [f"Patched {count:,} of {counted(len(self.layers), 'linear layer')}."]
-        lines += [
-            f"  {layer_name(names)} ({len(names)} of {n}x{k}): "
-            f"{'patched' if patched else 'left to torch'}; {reason}."
-            for (n, k, patched, reason), names in alike.items()
-        ]
-        return "\n".join(lines)
-
-
-def unpatch(model: nn.Module) -> None:
-    """Give every layer that `tileprof.patch` changed back to torch."""
-    if not isinstance(model, nn.Module):
-        raise Refusal(f"give an nn.Module, not {type(model).__name__}")
-    for module in model.modules():
-        if isinstance(module, PatchedLinear):
-            vars(module).pop("tileprof", None)
-            _change_class(module, PatchedLinear, nn.Linear)
-
-
-def _change_class(module: nn.Module, old: Any, new: Any) -> None:
-    module.__class__ = _rebased(type(module), old, new)
-    for name in _held_forwards(module):
-        vars(module)[name] = MethodType(new.forward, module)
-
-
-def _rebased(kind: type, old: type, new: type) -> type:
-    """Parametrizations and FSDP derive a class from a layer's, and its copies share that class."""
-    if kind is old or not issubclass(kind, old):
-        return new if kind is old else kind
-    bases = tuple(_rebased(base, old, new) for base in kind.__bases__)
-    return type(new.__name__.join(kind.__name__.rsplit(old.__name__, 1)), bases, dict(vars(kind)))
-
-
-def _held_forwards(module: nn.Module) -> list[str]:
-    """Return the attributes in which wrappers, such as accelerate's hooks, keep its own forward."""
-    own = [MethodType(kind.forward, module) for kind in (nn.Linear, PatchedLinear)]
-    return [name for name, x in vars(module).items() if isinstance(x, MethodType) and x in own]
+class _Chosen(NamedTuple):
+    kind: Kind
+    products: list[Product]
 
 
 def patch(model: nn.Module, linear: Linear, m: int | Iterable[int] | None) -> PatchReport:
     """Nothing is changed until all that can fail has been done."""
-    if not isinstance(model, nn.Module):
-        raise Refusal(f"give an nn.Module, not {type(model).__name__}")
-    layers, chosen = [], dict[nn.Linear, GemmProblem]()
-    for name, module in model.named_modules():
-        if isinstance(module, nn.Linear):
-            try:
-                chosen[module], reason = _judged(module, linear.route)
-            except Refusal as refusal:
-                reason = refusal.reason
-            layers.append(
-                Layer(name, module.out_features, module.in_features, module in chosen, reason)
-            )
+    require_module(model)
+    route, bypassed = linear.route, coverage.bypassed(model)
+    known = [(name, x, kind) for name, x in model.named_modules() if (kind := kind_of(x))]
+    layers, chosen, problems = [], dict[nn.Module, _Chosen](), dict[Product, GemmProblem]()
+    for name, layer, kind in known:
+        sizes = kind.sizes(layer)
+        try:
+            if layer in bypassed:
+                raise Refusal(bypassed[layer])
+            products = kind.products(layer)
+            problems |= {x: x.problem(route) for x in products if x not in problems}
+            reasons = _reasons(kind.weights(layer)[0], [problems[x] for x in products], route)
+            chosen[layer] = _Chosen(kind, products)
+        except Refusal as refusal:
+            reasons = [refusal.reason] * len(sizes)
+        layers += [
+            Layer(name, n, k, layer in chosen, reason)
+            for (n, k), reason in zip(sizes, reasons, strict=True)
+        ]
     if m is not None:
-        sizes, problems = listed_sizes(m), defaultdict(set)
-        for module, problem in chosen.items():
-            problems[module.weight.device.index].add(problem)
-        for index, own in problems.items():
-            gpu.build_ahead(partial(linear.route.cases_for, own, sizes), linear.cache_dir, index)
+        _build(chosen, problems, linear, listed_sizes(m))
     unpatch(model)
-    for module in chosen:
-        _change_class(module, nn.Linear, PatchedLinear)
-        module.tileprof = linear  # type: ignore[assignment]
-    return PatchReport(layers, model)
+    for layer, (kind, products) in chosen.items():
+        kind.patch(layer, linear, products)
+        remember(layer, linear._key, products)
+    matched = {row.problem for p in problems.values() for row in route.rows_for(p)}
+    unmatched = dict.fromkeys(row.problem for row in route.rows if row.problem not in matched)
+    return PatchReport(
+        layers,
+        model,
+        coverage.share_of(model, chosen),
+        coverage.others(model, [layer for _, layer, _ in known]),
+        [f"{p.size_label} {p.kind_label}" for p in unmatched],
+    )
 
 
-def _judged(module: nn.Linear, route: LinearRoute) -> tuple[GemmProblem, str]:
-    """Return the layer's problem and what chooses its kernels, or raise why torch keeps it."""
-    if type(module) not in (nn.Linear, PatchedLinear):
-        name = type(module).__name__.replace(PatchedLinear.__name__, nn.Linear.__name__)
-        raise Refusal(f"it is a {name}, which may compute something else")
-    if "forward" in vars(module) and not _held_forwards(module):
-        raise Refusal("something else has replaced its forward")
-    if not is_plain(weight := module.weight):
-        raise Refusal(f"no kernel takes its weight, a {type(weight).__name__}")
-    problem = route.problem_of(weight, module.bias is not None)
+def _reasons(weight: Any, problems: Sequence[GemmProblem], route: LinearRoute) -> list[str]:
+    """Return what chooses the kernels of a layer's products, or raise why torch keeps it."""
     try:
         card = gpu.card_of({"weight": weight})
     except Refusal:
         raise Refusal(f"its weight is on {weight.device}; move the model to a GPU first") from None
-    rows = route.rows_for(problem)
-    lost = ", ".join(str(m) for m in sorted(row.problem.m for row in rows if is_lost(row)))
-    if rows and all(map(is_lost, rows)):
-        raise Refusal(f"the rows show torch to be faster, at m = {lost}")
+    if all(rows and all(map(is_lost, rows)) for rows in map(route.rows_for, problems)):
+        raise Refusal(f"the rows show torch to be faster, at m = {_lost(problems, route)}")
+    return [_choice(p, route, card) for p in problems]
+
+
+def _lost(problems: Iterable[GemmProblem], route: LinearRoute) -> str:
+    ms = {row.problem.m for p in problems for row in route.rows_for(p) if is_lost(row)}
+    return ", ".join(map(str, sorted(ms)))
+
+
+def _choice(p: GemmProblem, route: LinearRoute, card: Card) -> str:
+    rows = route.rows_for(p)
+    require_gain(p, rows, card)
+    if isinstance(ranking := ranking_of((), p.operands, card), Refusal):
+        raise Refusal(f"no kernel fits it: {ranking.reason}")
+    choice = "it has no rows, so the cost model chooses its kernels"
     if rows:
-        near = f", and torch runs it near m = {lost}, where the rows show that to be faster"
         choice = f"{counted(len(rows), 'row')} and the cost model choose its kernels"
-        if route.options_for(problem).one_kernel:
-            choice = "the one row's kernel runs it at every m"
-        return problem, choice + (near if lost else "")
-    if not card.target.has_wgmma or weight.dtype not in (torch.float16, torch.bfloat16):
-        raise Refusal("it has no rows, and only 16-bit layers on Hopper gain without tuning")
-    return problem, "it has no rows, so the cost model chooses its kernels"
+    if route.options_for(p).one_kernel:
+        choice = "the one row's kernel runs it at every m"
+    if lost := _lost([p], route):
+        choice += f", and torch runs it near m = {lost}, where the rows show that to be faster"
+    form = [f"{p.groups} experts are one launch"] * bool(p.groups)
+    form += [f"{p.epilogue.d_transform} is fused"] * bool(p.epilogue.activation.function)
+    return "; ".join([*form, choice])
+
+
+def _build(
+    chosen: Mapping[nn.Module, _Chosen],
+    problems: Mapping[Product, GemmProblem],
+    linear: Linear,
+    tokens: Sequence[int],
+) -> None:
+    def cases_for(own: Iterable[tuple[GemmProblem, int]], card: Card) -> list[GemmCase]:
+        return [x for p, each in own for x in linear.route.cases_for(p, _times(tokens, each), card)]
+
+    by_gpu = defaultdict[int, set[tuple[GemmProblem, int]]](set)
+    for layer, (kind, products) in chosen.items():
+        by_gpu[products[0].device.index] |= {
+            (problems[x], kind.rows_per_token(layer)) for x in products
+        }
+    for index, own in by_gpu.items():
+        build(partial(cases_for, own), linear.cache_dir, index)
+
+
+def _times(sizes: Sequence[int], factor: int) -> Sequence[int]:
+    if isinstance(sizes, range):
+        rising = sizes if sizes.step > 0 else sizes[::-1]
+        stop = min(factor * rising.stop, MAX_EXTENT + 1)
+        return range(factor * rising.start, stop, factor * rising.step)
+    return [factor * x for x in sizes if factor * x <= MAX_EXTENT]

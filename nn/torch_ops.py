@@ -6,7 +6,7 @@ knows it. Plain eager calls skip the ops, which would double their cost.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from ..ops.gemm.call.route import GemmRoute
 from ..ops.transpose.call import TransposeRoute
 from ..profiles.call.autograd import Recorder, has_tangent, needs_gradient
 from ..profiles.call.dispatch import Dispatcher
+from .building import build_with_others
 
 _LIBRARY = torch.library.Library("tileprof", "DEF")
 _TAGS = [torch.Tag.pt2_compliant_tag]
@@ -52,7 +53,8 @@ def dispatcher(key: str, is_settled: bool = False) -> Dispatcher:
     """
     route, cache_dir = known(key)
     route = replace(route, yields=False) if is_settled else route
-    return Dispatcher(route, cache_dir, keeps_memory=False)
+    building = partial(build_with_others, key, route, cache_dir)
+    return Dispatcher(route, cache_dir, keeps_memory=False, before_load=building)
 
 
 def _packed(outputs: Sequence[Tensor]) -> Any:

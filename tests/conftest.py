@@ -87,6 +87,7 @@ def launched(monkeypatch):
     monkeypatch.setattr(callables, "_LINEAR", callables.Linear({}))
     monkeypatch.setattr(gpu, "card_of", lambda tensors: H100)
     monkeypatch.setattr(gpu, "can_run", lambda *_: lambda kernel: True)
+    monkeypatch.setattr(gpu, "is_built", lambda *_: True)
     monkeypatch.setattr(gpu, "load_kernel", lambda kernel, *_: EmulatedKernel(kernel, launches))
     monkeypatch.setattr(gpu, "current_device", lambda: None)
     monkeypatch.setattr(gpu, "current_stream", lambda index: 0)

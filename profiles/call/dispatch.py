@@ -12,6 +12,7 @@ from torch._subclasses import FakeTensor
 
 from ...ops.binding import Binding, Computation, Gpu, Route, Tensors
 from ...ops.errors import Refusal
+from ...ops.protocol import Case
 from ...ops.scalars import flattened
 from . import gpu
 from .autograd import Recorder, refuse_gradient_of_out
@@ -60,11 +61,18 @@ class _Plan:
 class Dispatcher:
     """`call` takes the route's inputs and outputs in one list, with None for any that is not given.
 
-    Without `keeps_memory`, each launch has new scratch memory.
+    Without `keeps_memory`, each launch has new scratch memory. `before_load` hears of each case
+    that is planned, and of its GPU.
     """
 
-    def __init__(self, route: Route, cache_dir: Path | None, keeps_memory: bool = True) -> None:
-        self._route, self._cache_dir = route, cache_dir
+    def __init__(
+        self,
+        route: Route,
+        cache_dir: Path | None,
+        keeps_memory: bool = True,
+        before_load: Callable[[Case, int], None] = lambda case, index: None,
+    ) -> None:
+        self._route, self._cache_dir, self._before_load = route, cache_dir, before_load
         self._names, self._inputs = (*route.inputs, *route.outputs), len(route.inputs)
         outputs = range(self._inputs, len(self._names))
         self._outputs_of = itemgetter(*outputs)
@@ -115,6 +123,7 @@ class Dispatcher:
         run: Run = partial(self._unlaunched, binding.computation)
         if binding.case:
             on = tensors[0].device
+            self._before_load(binding.case, on.index)
             kernel = gpu.load_kernel(binding.case.kernel, on.index, self._cache_dir)
             run = partial(self._launch, _Plan(binding, kernel, self._route, on))
         if not any(x.requires_grad for x in given.values()):

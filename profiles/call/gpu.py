@@ -96,8 +96,14 @@ def can_run(index: int, cache_dir: Path | None) -> Callable[[Kernel], bool]:
     """Return a test of whether a kernel is loaded, or cached, or can be compiled."""
     if toolchain.installed():
         return lambda kernel: True
-    store, arch = Cache(cache_dir), device.find_device(index).arch
-    return lambda kernel: (kernel, index) in _loaded or store.path(kernel, arch).is_file()
+    return lambda kernel: is_built(kernel, index, cache_dir)
+
+
+def is_built(kernel: Kernel, index: int, cache_dir: Path | None) -> bool:
+    """Return whether it is loaded or cached."""
+    if (kernel, index) in _loaded:
+        return True
+    return Cache(cache_dir).path(kernel, device.find_device(index).arch).is_file()
 
 
 def card_of(tensors: Mapping[str, torch.Tensor]) -> Card:

@@ -69,7 +69,7 @@ def test_a_single_row_or_command_means_that_kernel_at_every_m(rows, launch):
 
 def test_the_kernels_for_a_range_are_few_and_serve_all_of_it(rows, launch, monkeypatch):
     built = []
-    monkeypatch.setattr("tileprof.nn.callables.build_ahead", lambda f, _: built.extend(f(H100)))
+    monkeypatch.setattr("tileprof.nn.callables.build", lambda f, _: built.extend(f(H100)))
     gemm, rng = api.load(rows, m=range(1, 8193)), random.Random(0)
     kernels = {made.kernel for made in built}
     assert len(kernels) <= 8 * 11  # Eight for each octave.

@@ -16,6 +16,7 @@ import emulation
 import tileprof as api
 from tileprof.nn import torch_ops
 from tileprof.ops.binding import Binding, Computation, ResultSpec, Route
+from tileprof.ops.gemm.call.linear import LinearRoute
 from tileprof.ops.scalars import I64
 from tileprof.profiles.call import gpu, workspaces
 from tileprof.profiles.call.dispatch import Dispatcher
@@ -50,7 +51,9 @@ def test_weights_that_were_only_just_cast_or_computed_are_not_read_early(launche
 
 def test_patch_loads_kernels_on_each_gpu_that_has_weights(launched, monkeypatch):
     loads = {}
-    monkeypatch.setattr(gpu, "build_ahead", lambda cases, _, index: loads.update({index: cases}))
+    monkeypatch.setattr(
+        gpu, "build_ahead", lambda cases, _, index, show: loads.update({index: cases})
+    )
 
     def on_gpu(index, n):
         made = nn.Linear(256, n, dtype=torch.bfloat16)
@@ -59,7 +62,8 @@ def test_patch_loads_kernels_on_each_gpu_that_has_weights(launched, monkeypatch)
         return made
 
     api.patch(nn.Sequential(on_gpu(1, 8), on_gpu(2, 16), on_gpu(2, 24)), m=16)
-    assert {i: {p.n for p in cases.args[0]} for i, cases in loads.items()} == {1: {8}, 2: {16, 24}}
+    monkeypatch.setattr(LinearRoute, "cases_for", lambda route, problem, *_: [problem.n])
+    assert {i: {*cases(None)} for i, cases in loads.items()} == {1: {8}, 2: {16, 24}}
 
 
 @pytest.mark.parametrize("can_reserve", [True, False])

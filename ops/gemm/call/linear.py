@@ -1,6 +1,6 @@
 """`torch.nn.functional.linear`'s form of a GEMM. It needs no rows, and takes any strides."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,22 +85,13 @@ class LinearRoute(Route):
         is_own = any(row.problem.epilogue == p.epilogue for row in self.rows_for(p))
         return self.options._replace(one_kernel=self.options.one_kernel and is_own)
 
-    def problem_of(self, weight: Tensor, has_bias: bool) -> GemmProblem:
-        kind = layer_kind.plain_kind(dict.fromkeys(["b", "bias"][: 1 + has_bias], weight), None)
-        return make_problem({**kind, "n": weight.shape[0], "k": weight.shape[1]})
+    def problem_of(self, tensors: Tensors, activation: object, packing: object) -> GemmProblem:
+        return make_problem(self._call(tensors, activation, packing, None, False).flags)
 
-    def cases_for(
-        self, problems: Iterable[GemmProblem], ms: Sequence[int], card: Card
-    ) -> list[GemmCase]:
-        """Return a case for each kernel that calls of those layers may need at those m."""
-        cases = []
-        for p in problems:
-            rows = [row._replace(flags={**row.flags, **flags_of(p)}) for row in self.rows_for(p)]
-            cases += [
-                *cases_for(rows, self.options_for(p), card, ms),
-                *any_m.cases_for(p, card, ms),
-            ]
-        return cases
+    def cases_for(self, p: GemmProblem, ms: Sequence[int], card: Card) -> list[GemmCase]:
+        """Return a case for each kernel that calls of a layer may need at those m."""
+        rows = [row._replace(flags={**row.flags, **flags_of(p)}) for row in self.rows_for(p)]
+        return [*cases_for(rows, self.options_for(p), card, ms), *any_m.cases_for(p, card, ms)]
 
     def _call(
         self, tensors: Tensors, activation: object, packing: Any, result: Any, is_fast: Any
