@@ -27,6 +27,8 @@ GATES = {"swiglu": "silu", "geglu": "gelu_tanh"}
 
 
 def strided(address, dtype, shape, strides):
+    if 0 in shape:
+        return torch.empty(shape, dtype=dtype)
     size = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
     memory = (ctypes.c_uint8 * (size * dtype.itemsize)).from_address(address)
     return torch.frombuffer(memory, dtype=dtype).as_strided(shape, strides)
@@ -70,9 +72,27 @@ def _emulate_groups(kernel, args):
             _emulate_dense(kernel, args._replace(shape=shape, tensors=tensors))
 
 
+def _emulate_k_groups(kernel, args):
+    """The offsets are clamped, and an empty group has no terms."""
+    ends = strided(args.tensor("offsets").address, torch.int32, (args.shape.batch,), (1,))
+    ends = ends.clamp(0, args.shape.k).tolist()
+    for group, (first, end) in enumerate(zip([0, *ends], ends, strict=False)):
+
+        def part(name, ref, group=group, first=first):
+            if not (x := kernel.operands.named.get(name)):
+                return ref
+            step = first * ref.pitch if name in ("a", "b") else group * ref.stride
+            return ref._replace(address=ref.address + step * x.dtype.size)
+
+        shape = args.shape._replace(k=max(0, end - first), batch=1)
+        tensors = tuple(map(part, OPERANDS, args.tensors))
+        _emulate_dense(kernel, args._replace(shape=shape, tensors=tensors))
+
+
 def emulate_gemm(kernel, args):
     """What the kernel would do with these arguments, in f64."""
-    (_emulate_groups if kernel.is_grouped else _emulate_dense)(kernel, args)
+    ungrouped = _emulate_k_groups if kernel.operands.cuts_k else _emulate_dense
+    (_emulate_groups if kernel.is_grouped else ungrouped)(kernel, args)
 
 
 def _narrow_weights(kernel, args):

@@ -247,6 +247,16 @@ def draw_grouped(rng):
     return _line("gemm", flags | {"group_sizes": rng.choice(["even", "random", "skewed"])})
 
 
+def draw_k_grouped(rng):
+    flags = dict(word.split("=") for word in draw_wgmma(rng).split()[1:])
+    source = rng.choice(["bf16", "bf16", "f16"])
+    flags |= dict.fromkeys(("split_k_mode", "split_k_slices", "cluster_k", "batch_count"))
+    flags |= {"A": f"{source}:column", "B": f"{source}:row", "group_dim": "k"}
+    flags |= {"m": _extent(rng, 600), "n": _extent(rng, 600), "k": rng.randint(1, 3000)}
+    flags["num_groups"] = rng.choice([1, 3, 8, 33, 70])
+    return _line("gemm", flags | {"group_sizes": rng.choice(["even", "random", "skewed"])})
+
+
 def _narrow_problem(rng):
     codes = rng.choice(["s4", "s4", "u4", "s8", "e4m3", "mxfp4", "mxfp4", "nvfp4"])
     flags = _problem(rng, rng.choice(["f16", "bf16"]), k_major=rng.random() < 0.85)

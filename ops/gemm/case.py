@@ -139,7 +139,7 @@ class GemmCase:
         Evicting it first then keeps A and partial sums in L2, for up to 5% (H100, m = 128). Three
         readers gain too if they run at once. With four, it lost up to 20%.
         """
-        p, c = self.problem, self.config
+        p, c = self.problem.as_batch, self.config
         m = sum(x * x for x in p.group_sizes) / p.m or p.m  # The size of the mean row's group.
         at_once = not p.groups and math.prod(self._counts) * p.batch <= resident
         readers = 3 if at_once and 12 * m <= p.n else 2

@@ -1,6 +1,7 @@
 """A grouped GEMM's flags, and the sizes of its groups.
 
-A's rows are cut into consecutive groups, and each is multiplied by its own B.
+A's rows are cut into consecutive groups, and each is multiplied by its own B. Or k is cut, and
+each group has its own D.
 """
 
 import re
@@ -10,7 +11,7 @@ from typing import Any
 
 from ..errors import BadValue, Refusal
 from ..flags.problem_fields import ProblemFlag, Role
-from ..flags.values import integers, lookup
+from ..flags.values import integers, lookup, one_of
 from ..hardware.banks import WARP
 from ..scalars import MAX_EXTENT
 
@@ -30,7 +31,7 @@ def _read_sizes(item: str) -> Sequence[str]:
         raise BadValue(f"these are {len(parts):,} groups; the limit is {MAX_GROUPS:,}")
     if not 0 < (total := sum(map(int, parts))) <= MAX_EXTENT:
         raise BadValue(
-            f"the sizes add up to {total:,}, and m is from 1 to {MAX_EXTENT:,}; "
+            f"the sizes add up to {total:,}, and their sum is from 1 to {MAX_EXTENT:,}; "
             "join all of a problem's sizes with +, as in 100+0+28"
         )
     return ["+".join(str(int(part)) for part in parts)]
@@ -52,6 +53,15 @@ SIZES_FLAG = ProblemFlag(
     role=Role.BATCH,
     label="of sizes {value}",
 )
+DIM_FLAG = ProblemFlag(
+    "group_dim",
+    one_of("m", "k"),
+    "m|k",
+    "What the groups cut. With k, each has its own D, as experts' weight gradients do. [m]",
+    role=Role.BATCH,
+    label="along {value}",
+)
+GROUP_FLAGS = (COUNT_FLAG.name, SIZES_FLAG.name, DIM_FLAG.name)
 
 
 def _written(text: str | None) -> tuple[int, ...]:
@@ -61,30 +71,31 @@ def _written(text: str | None) -> tuple[int, ...]:
 def completed_groups(flags: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return a grouped problem's flags, with those that follow from them. It raises Refusal."""
     text = flags.get("group_sizes") or RANDOM
-    sizes = _written(text)
-    follows = {"m": sum(sizes), "num_groups": len(sizes)} if sizes else {}
+    sizes, dim = _written(text), flags.get(DIM_FLAG.name) or "m"
+    follows = {dim: sum(sizes), "num_groups": len(sizes)} if sizes else {}
     for name, value in follows.items():
         if flags.get(name, value) != value:
             reason = f"--group_sizes={text} means --{name}={value}, not {flags[name]}"
             raise Refusal(reason, {name: None})
     if not (sizes or flags.get("num_groups")):
-        raise Refusal(f"--group_sizes={text} needs --num_groups", {"num_groups": 8})
+        given = f"group_sizes={text}" if flags.get("group_sizes") else f"group_dim={dim}"
+        raise Refusal(f"--{given} needs --num_groups", {"num_groups": 8})
     if flags.get("batch_count", 1) > 1:
         reason = "--batch_count: the groups of a grouped GEMM take the place of a batch"
         raise Refusal(reason, {"batch_count": None})
-    return {**flags, **follows, "group_sizes": text}
+    return {**flags, **follows, "group_sizes": text, DIM_FLAG.name: None if dim == "m" else dim}
 
 
-def routing_at(text: str | None, m: int, count: int | None) -> str | None:
+def routing_at(text: str | None, total: int, count: int | None) -> str | None:
     """Return `--group_sizes` for other sizes of the problem. Written sizes fit only their own."""
     sizes = _written(text)
-    return RANDOM if sizes and (sum(sizes), len(sizes)) != (m, count) else text
+    return RANDOM if sizes and (sum(sizes), len(sizes)) != (total, count) else text
 
 
 @lru_cache(maxsize=1024)
-def group_sizes(text: str, m: int, count: int, seed: int) -> tuple[int, ...]:
+def group_sizes(text: str, total: int, count: int, seed: int) -> tuple[int, ...]:
     if text == EVEN:
-        return tuple(m // count + (i < m % count) for i in range(count))
+        return tuple(total // count + (i < total % count) for i in range(count))
     if written := _written(text):
         return written
     import numpy as np
@@ -93,7 +104,7 @@ def group_sizes(text: str, m: int, count: int, seed: int) -> tuple[int, ...]:
         divmod(seed, 2**32)
     )  # numpy never changes this one's numbers.
     shares = (generator.permutation(count) + 1.0) ** (0 if text == RANDOM else -_SKEW)
-    return tuple(generator.multinomial(m, shares / shares.sum()).tolist())
+    return tuple(generator.multinomial(total, shares / shares.sum()).tolist())
 
 
 def capacity(count: int | None) -> int:

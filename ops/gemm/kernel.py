@@ -45,8 +45,13 @@ class Operands(NamedTuple):
     fast_accum: bool
     input_transforms: tuple[str, str]  # Of the elements of A and B.
     epilogue: Epilogue
-    groups: int = 0  # The most that a grouped kernel takes.
+    groups: int = 0  # The most that a kernel with groups along m takes.
     weights: WeightFormat | None = None  # Where the problem's B is narrow.
+    cuts_k: bool = False  # Whether it has groups along k, which may be any number.
+
+    @property
+    def has_groups(self) -> bool:
+        return self.groups > 0 or self.cuts_k
 
     @property
     def named(self) -> dict[str, Operand]:
@@ -157,7 +162,7 @@ class GemmKernel(ABC):
 
     @property
     def is_grouped(self) -> bool:
-        """The groups cut the side that the weights do not lie on."""
+        """Whether groups cut m, which is the side that the weights do not lie on."""
         return self.operands.groups > 0
 
     @property
@@ -185,6 +190,8 @@ class GemmKernel(ABC):
     def batches(self, shape: ProblemShape, operand: str) -> Any:
         """Return how many matrices the named one has. A group's vector goes by stride alone."""
         x = self.operands.named[operand]
+        if self.operands.cuts_k and x.role == OperandRole.INPUT:
+            return 1
         return 1 if self.is_grouped and not (x.per_group and x.is_matrix) else shape.batch
 
     def span(self, side: int) -> int:
@@ -254,6 +261,7 @@ class GemmKernel(ABC):
             f"every{o.weights.granule}" if o.weights and o.weights.granule else "",
             "zeropoints" if o.weights and o.weights.has_zero_points else "",
             f"groups{o.groups}" if o.groups else "",
+            "kgroups" if o.cuts_k else "",
             "swap" if self.swapped else "",
             "fastaccum" if o.fast_accum else "",
             f"{self.split}k{self.cluster.k if self.cluster.k > 1 else ''}" if self.split else "",

@@ -61,6 +61,7 @@ COLUMNS = Columns(
         GROUP_SIZE_FLAG.name,
         ZERO_POINTS_FLAG.name,
         *PEERS,
+        "group_dim",
     ),
 )
 

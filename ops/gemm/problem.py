@@ -32,6 +32,8 @@ from .fields import (
 )
 from .groups import (
     COUNT_FLAG,
+    DIM_FLAG,
+    GROUP_FLAGS,
     ROUTINGS,
     SIZES_FLAG,
     capacity,
@@ -71,6 +73,7 @@ from .weights.formats import (
 from .weights.layout import WeightFormat
 
 _PERIOD = 2 * TMA_ALIGN  # Of alignment in a size, where an element of it takes half a byte.
+_USUAL_K_TILE = 64
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class GemmProblem:
     """A is m x k, B is k x n, and C and D are m x n. A pitch is None where there are no gaps.
 
     The matrices of a batch follow each other, each with all of its gaps. With groups,
-    only B and what goes with it has a batch: one for each group.
+    only B and what goes with it has a batch: one for each group. Where they cut k, only C and D do.
     """
 
     m: int = size_field("m", "Rows of A and D. [1024]")
@@ -109,6 +112,7 @@ class GemmProblem:
     seed: int = declared(problem_fields.SEED_FLAG)
     groups: int | None = declared(COUNT_FLAG)
     routing: str | None = declared(SIZES_FLAG)
+    group_dim: str | None = declared(DIM_FLAG)  # None where they cut m.
     lda: int | None = pitch_field("a", "Elements from one of A's rows, or columns, to the next.")
     ldb: int | None = pitch_field("b", "The same for B. [packed, as are the others]")
     ldc: int | None = pitch_field("c", "For C.")
@@ -119,6 +123,10 @@ class GemmProblem:
     @property
     def reads_c(self) -> bool:
         return self.beta != 0
+
+    @property
+    def cuts_k(self) -> bool:
+        return self.group_dim == "k"
 
     @property
     def has_narrow_weights(self) -> bool:
@@ -138,7 +146,7 @@ class GemmProblem:
         size = f"{self.m}x{self.n}x{self.k}"
         if self.groups:
             routing = self.routing if self.routing in ROUTINGS else "given"
-            return f"{size} in {self.groups} {routing} groups"
+            return f"{size} in {self.groups} {routing} groups{' along k' * self.cuts_k}"
         return f"{size} x{self.batch}" if self.batch > 1 else size
 
     @property
@@ -158,7 +166,8 @@ class GemmProblem:
         c = self.c if self.reads_c else None
         pitches = (self.lda, self.ldb, self.ldc, self.ldd)
         matrices, groups = (self.a, self.b, c, self.d), (self.scale_k, self.zero_points)
-        return _storage(*matrices, self.epilogue, *groups, bool(self.groups), pitches)
+        cut = (self.group_dim or "m") if self.groups else None
+        return _storage(*matrices, self.epilogue, *groups, cut, pitches)
 
     def tensors(self, *roles: OperandRole) -> dict[str, Storage]:
         return {name: x for name, x in self.storage.items() if x.role in roles}
@@ -167,7 +176,16 @@ class GemmProblem:
     def group_sizes(self) -> tuple[int, ...]:
         if not (self.groups and self.routing):
             return ()
-        return group_sizes(self.routing, self.m, self.groups, self.seed)
+        return group_sizes(self.routing, self.k if self.cuts_k else self.m, self.groups, self.seed)
+
+    @cached_property
+    def as_batch(self) -> GemmProblem:
+        """For estimates, groups along k are a batch. Its k is their mean, in whole k-tiles."""
+        if not self.cuts_k:
+            return self
+        padded = [round_up(max(1, size), _USUAL_K_TILE) for size in self.group_sizes]
+        ungrouped: dict[str, Any] = dict.fromkeys(("groups", "routing", "group_dim"))
+        return replace(self, k=sum(padded) // len(padded), batch=len(padded), **ungrouped)
 
     def with_m(self, m: int) -> GemmProblem:
         """Lines that run along m are packed at any other m."""
@@ -176,7 +194,8 @@ class GemmProblem:
             for name, x in self.storage.items()
             if x.pitch and x.extents[x.inner] == M and m != self.m
         }
-        return replace(self, m=m, routing=routing_at(self.routing, m, self.groups), **outdated)
+        routing = routing_at(self.routing, self.k if self.cuts_k else m, self.groups)
+        return replace(self, m=m, routing=routing, **outdated)
 
     @property
     def call(self) -> CallingConvention:
@@ -248,7 +267,8 @@ class GemmProblem:
         types, form = (self.a.dtype, self.b.dtype), None
         if self.has_narrow_weights:
             form = weight_format(*types, self.scale_k, self.zero_points)
-        return _operands(residues, tensors, capacity(self.groups), form, *arithmetic)
+        most = 0 if self.cuts_k else capacity(self.groups)
+        return _operands(residues, tensors, most, self.cuts_k, form, *arithmetic)
 
     def cells(self) -> Cells:
         cells = problem_fields.cells(self)
@@ -261,8 +281,7 @@ PROBLEM_FLAGS = list(problem_fields.declaration(GemmProblem).values())
 TRANSFORM_FLAGS = tuple(x.name for x in PROBLEM_FLAGS if x.name.endswith("_transform"))
 _KIND_FLAGS = (
     *(x.name for x in PROBLEM_FLAGS if x.role > Role.BATCH and x.role != Role.PITCH),
-    "num_groups",
-    "group_sizes",
+    *GROUP_FLAGS,
     "op_class",
 )
 
@@ -276,7 +295,7 @@ def _storage(
     epilogue: Epilogue,
     scale_k: int | None,
     has_zero_points: bool,
-    is_grouped: bool,
+    cut_by_groups: str | None,
     pitches: tuple[int | None, ...],
 ) -> dict[str, Storage]:
     if is_narrow(a.dtype, b.dtype):
@@ -295,10 +314,16 @@ def _storage(
     for name, pitch in zip(PITCH_FLAGS, pitches, strict=True):
         if pitch and name in tensors:
             tensors[name] = tensors[name]._replace(pitch=pitch)
-    if not is_grouped:
+    if not cut_by_groups:
         return tensors
     ends = Storage(S32, "row", OperandRole.MAINLOOP, (None, Extent("groups")), Content.GROUP_ENDS)
-    return {name: x._replace(batched=x.per_group) for name, x in {**tensors, OFFSETS: ends}.items()}
+    tensors[OFFSETS] = ends
+    if cut_by_groups == "k":
+        return {
+            name: x._replace(batched=name in ("c", "d"), per_group=False)
+            for name, x in tensors.items()
+        }
+    return {name: x._replace(batched=x.per_group) for name, x in tensors.items()}
 
 
 @lru_cache(maxsize=4096)
@@ -306,6 +331,7 @@ def _operands(
     mnk: tuple[int, int, int],
     tensors: tuple[tuple[str, Storage], ...],
     most_groups: int,
+    cuts_k: bool,
     weights: WeightFormat | None,
     *arithmetic: Any,
 ) -> Operands:
@@ -323,7 +349,7 @@ def _operands(
     if weights:
         b = b._replace(dtype=weights.codes, align=TMA_ALIGN, blocks=(1, 1))
     return Operands(a, b.transposed, d, tuple(named.items()), *arithmetic)._replace(
-        groups=most_groups, weights=weights
+        groups=most_groups, weights=weights, cuts_k=cuts_k
     )
 
 
@@ -340,7 +366,7 @@ def flags_of(p: GemmProblem) -> dict[str, Any]:
 
 def make_problem(flags: Mapping[str, Any]) -> GemmProblem:
     """Return the problem that `flags` describe. Raise Refusal if there is no such arithmetic."""
-    if flags.get("num_groups") or flags.get("group_sizes"):
+    if any(map(flags.get, GROUP_FLAGS)):
         flags = completed_groups(flags)
     kind = _kind(*map(flags.get, _KIND_FLAGS))
     m, n, k = flags.get("m", kind.m), flags.get("n", kind.n), flags.get("k", kind.k)
@@ -415,24 +441,44 @@ def _kind(*values: Any) -> GemmProblem:
     usual = usual_result(a_type, flags["scales"] != NONE and not is_narrow(a_type, b_type))
     d_type = d.dtype or c.dtype or usual
     d_layout = d.layout or c.layout or "row"
+    layouts = ("column", "row") if flags.get(DIM_FLAG.name) == "k" else ("row", "column")
     completed = {
-        "A": Matrix(a_type, a.layout or "row"),
-        "B": Matrix(b_type, b.layout or "column"),
+        "A": Matrix(a_type, a.layout or layouts[0]),
+        "B": Matrix(b_type, b.layout or layouts[1]),
         "C": None if c.void else Matrix(c.dtype or d_type, c.layout or d_layout),
         "D": Matrix(d_type, d_layout),
         "accum": flags.get("accum") or ACCUMULATORS[a_type][0],
     }
     problem = problem_fields.made_from(GemmProblem, flags | completed)
+    _check_groups(problem)
     groups = (flags["scales"], problem.scale_k, problem.zero_points)
     check_weights(a_type, problem.b, problem.accum, *groups)
     _check_scales(problem)
     _check_types(problem)
     _check_gate(problem)
     _check_scalars(problem)
-    if problem.groups and problem.a.layout != "row":
-        reason = "--num_groups needs a row-major A, since a group may begin at any row"
-        raise Refusal(reason, {"A": Matrix(a_type, "row")})
     return problem
+
+
+def _check_groups(p: GemmProblem) -> None:
+    if not p.cuts_k:
+        if p.groups and p.a.layout != "row":
+            reason = "--num_groups needs a row-major A, since a group may begin at any row"
+            raise Refusal(reason, {"A": Matrix(p.a.dtype, "row")})
+        return
+    if narrow := [x.dtype for x in (p.a, p.b) if x.dtype.bits != 16]:
+        reason = f"--group_dim=k is for f16 and bf16 inputs, not {narrow[0]}"
+        raise Refusal(reason, {"A": Matrix(BF16, "column"), "B": None, "accum": None})
+    if (p.a.layout, p.b.layout) != ("column", "row"):
+        raise Refusal(
+            "--group_dim=k needs a column-major A and a row-major B, since a group may begin at "
+            "any position of k",
+            {"A": Matrix(p.a.dtype, "column"), "B": Matrix(p.b.dtype, "row")},
+        )
+    if fused := problem_fields.departures(p.epilogue, Role.ARITHMETIC):
+        name, value = min(fused.items())
+        reason = f"--{name}={value}: with --group_dim=k, only alpha and beta follow the sums"
+        raise Refusal(reason, dict.fromkeys(fused))
 
 
 def _implied_input(flags: Mapping[str, Any], output: DType | None) -> DType:

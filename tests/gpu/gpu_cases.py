@@ -15,6 +15,7 @@ from support import (
     cases,
     draw_block,
     draw_grouped,
+    draw_k_grouped,
     draw_multistage,
     draw_narrow,
     draw_transpose,
@@ -50,6 +51,8 @@ DRAWN = (
     + accepted(with_pitches(draw_multistage), 16, 4)
     + accepted(with_pitches(draw_block), 10, 4)
     + accepted(with_pitches(draw_grouped), 10, 4)
+    + accepted(draw_k_grouped, 16, 7)
+    + accepted(with_pitches(draw_k_grouped), 4, 8)
     + accepted(draw_narrow, 120, 6)
     + accepted(draw_transpose, 80, 1)
 )
@@ -207,6 +210,7 @@ SANITIZED = [
     f"gemm m=264 n=392 k=200 beta=1 use_pdl=1 schedule=pingpong {TILE}",
     "gemm m=70 n=400 k=400 scales=block bias=n d_transform=swiglu swap_ab=0,1 cta_m=64 cta_n=64",
     f"gemm group_sizes=0+130+1+0+70 n=136 k=200 bias=n beta=0,1 {COOPERATIVE}",
+    f"gemm group_dim=k group_sizes=0+130+1+0+70+0 m=136 n=200 beta=0,1 {COOPERATIVE}",
     "gemm m=90 num_groups=70 n=144 k=256 scales=row,block swap_ab=0,1 cta_m=64 cta_n=64",
     "gemm m=100 n=72 k=200 inst_m=16 cta_m=64 cta_n=64 warps_k=2 split_k_slices=1,2",
     "gemm m=101 n=71 k=201 A=f32,s8:column beta=1 cta_m=64 cta_n=64",

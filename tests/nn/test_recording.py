@@ -92,7 +92,7 @@ def test_both_records_give_each_calls_problem(tmp_path, capfd):
     def program():
         for call in CALLS.values():
             call()
-        torch._grouped_mm(X.T, ones(32, 48), ENDS)
+        torch._grouped_mm(ones(len(ENDS), 16, 64), X.T, ENDS)
         ones(0, 64) @ W.T
 
     with api.record() as calls:
@@ -103,8 +103,8 @@ def test_both_records_give_each_calls_problem(tmp_path, capfd):
     calls.to_csv(saved := tmp_path / "calls.csv")
     for source in (calls, saved, path):
         assert listed(source) == [f"1 of {x}" for x in CALLS]
-    assert calls.skipped == {"64x48x32: its groups cut k, and tileprof's cut m": 1}
-    assert capfd.readouterr().err.count("1 of 64x48x32: its groups cut k") == 2
+    assert calls.skipped == {"16x32x64: its groups cut n, and tileprof's cut m or k": 1}
+    assert capfd.readouterr().err.count("1 of 16x32x64: its groups cut n") == 2
 
 
 def test_a_packed_weights_calls_are_listed_with_its_format():

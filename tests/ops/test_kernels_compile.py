@@ -9,6 +9,7 @@ from support import (
     accepted,
     case,
     draw_block,
+    draw_k_grouped,
     draw_multistage,
     draw_narrow,
     draw_transpose,
@@ -35,6 +36,7 @@ FUSED = [
 DRAWN = (
     accepted(draw_wgmma, 8, 0)
     + accepted(with_fusions(draw_wgmma), 3, 0)
+    + accepted(draw_k_grouped, 1, 0)
     + FUSED
     + accepted(draw_multistage, 8, 0)
     + accepted(draw_block, 8, 0)

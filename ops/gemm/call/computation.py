@@ -65,6 +65,8 @@ class GemmComputation(Computation):
             offsets, rows = saved[OFFSETS], _wide(found["bias"])
             totals = rows.new_zeros(len(offsets) + 1, rows.shape[-1])
             found["bias"] = totals.index_add(0, _groups_of(rows, offsets), rows)[:-1]
+        if self.problem.cuts_k:
+            return {**found, **_of_cut_factors(found["sums"], flat, saved, needed)}
         if "a" in needed:
             found["a"] = _product(found["sums"].to(flat["b"].dtype), flat["b"].mT, saved)
         if "b" in needed:  # It has b's layout, so that autograd need not copy it.
@@ -93,7 +95,7 @@ class GemmComputation(Computation):
 
         Each row gets its group's bias.
         """
-        names = () if self.is_batched else tensors.keys() & {"a", "c", "d"}
+        names = () if self.is_batched or self.problem.cuts_k else tensors.keys() & {"a", "c", "d"}
         flat = {**tensors, **{x: tensors[x].reshape(-1, tensors[x].shape[-1]) for x in names}}
         if self.packing and "b" in flat:
             flat["b"] = dequantized(flat["b"], self.packing).mT
@@ -137,6 +139,18 @@ def _product(a: Tensor, b: Tensor, inputs: Tensors) -> Tensor:
         return a @ b
     a, b = (x if _has_lines(x) else x.contiguous() for x in (a, b))
     return torch._grouped_mm(a, b, inputs[OFFSETS])
+
+
+def _of_cut_factors(
+    sums: Tensor, factors: Tensors, saved: Tensors, needed: Collection[str]
+) -> Tensors:
+    """Where groups cut k, they cut the rows of b's gradient, and the columns of a's."""
+    found = {}
+    if "a" in needed:
+        found["a"] = _product(factors["b"], sums.to(factors["b"].dtype).mT, saved).mT
+    if "b" in needed:
+        found["b"] = _product(factors["a"].mT, sums.to(factors["a"].dtype), saved)
+    return found
 
 
 def _has_lines(x: Tensor) -> bool:

@@ -68,16 +68,17 @@ class GemmCall(NamedTuple):
         shape = (*sizes.leading, sizes.n // 2 if p.epilogue.activation.is_gate else sizes.n)
         strides = packed_strides(shape)
         if p.d.layout == "column":
-            outer = packed_strides(sizes.leading) if sizes.batch is None else (strides[0], 1)
+            is_stack = sizes.batch is not None or sizes.cuts_k
+            outer = (strides[0], 1) if is_stack else packed_strides(sizes.leading)
             strides = (*outer, sizes.m)
         result = ResultSpec(shape, strides, torch_type(p.d.dtype))
-        flops = 2 * math.prod(sizes.leading) * sizes.n * sizes.k
+        flops = 2 * (sizes.batch or 1) * sizes.m * sizes.n * sizes.k
         return GemmComputation([result], flops, p, sizes.batch is not None, self.packing)
 
     @property
     def flags(self) -> Flags:
         s = self.sizes
-        routing = routing_at(self.kind.get("group_sizes"), s.m, s.groups)
+        routing = routing_at(self.kind.get("group_sizes"), s.k if s.cuts_k else s.m, s.groups)
         sizes = {"m": s.m, "n": s.n, "k": s.k, "batch_count": s.batch or 1}
         return {**self.kind, **sizes, "num_groups": s.groups, "group_sizes": routing}
 

@@ -34,6 +34,7 @@ class CallSizes(NamedTuple):
     k: int
     batch: int | None  # None where a and b have no such dimension.
     groups: int | None
+    cuts_k: bool = False  # The result then has the groups as its first dimension.
 
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor], packed: GemmProblem | None = None) -> "CallSizes":
@@ -50,7 +51,10 @@ class CallSizes(NamedTuple):
             )
         (*leading, k), n = a.shape, b[-1]
         m, batch, groups = math.prod(leading), None, None
-        if OFFSETS in tensors:
+        if cuts_k := OFFSETS in tensors and len(b) == 2 and not packed:
+            groups = _groups_along_k(a, tensors[OFFSETS])
+            leading = [groups, m]
+        elif OFFSETS in tensors:
             if len(b) != 3 or not 0 < (groups := b[0]) <= MAX_GROUPS:
                 raise Refusal(
                     f"b has shape {b}; with offsets it is (groups, k, n), "
@@ -58,14 +62,15 @@ class CallSizes(NamedTuple):
                 )
         elif len(b) == a.dim() == 3:
             batch, m = leading
-        if b != (wanted := (*(x for x in (batch, groups) if x is not None), k, n)):
+        stack = () if cuts_k else (x for x in (batch, groups) if x is not None)
+        if b != (wanted := (*stack, k, n)):
             raise Refusal(f"b has shape {b}, and must have {wanted}")
-        return cls(tuple(leading), m, n, k, batch, groups)
+        return cls(tuple(leading), m, n, k, batch, groups, cuts_k)
 
     def flattened(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return the tensors, with m in place of any leading dimensions."""
         found = dict(tensors)
-        if self.batch is None and len(self.leading) != 1:
+        if self.batch is None and len(self.leading) != 1 and not self.cuts_k:
             for name in found.keys() & {"a", "c", OUTPUT, "scale_a"}:
                 if (x := found[name]).dim() and x.shape[:-1] == self.leading:
                     found[name] = x.reshape(self.m, x.shape[-1])
@@ -75,6 +80,16 @@ class CallSizes(NamedTuple):
         """Return a row's problem at these sizes, for the shapes of its tensors."""
         batch = 1 if self.batch is None else self.batch
         return replace(p, m=self.m, n=self.n, k=self.k, batch=batch, groups=self.groups)
+
+
+def _groups_along_k(a: Tensor, offsets: Tensor) -> int:
+    if a.dim() != 2 or offsets.dim() != 1 or not 0 < offsets.shape[0] <= MAX_GROUPS:
+        raise Refusal(
+            f"offsets cut k where the second factor is one matrix; the first must then be one too, "
+            f"with 1 to {MAX_GROUPS:,} offsets, and they have shapes {tuple(a.shape)} and "
+            f"{tuple(offsets.shape)}"
+        )
+    return offsets.shape[0]
 
 
 def stored(p: GemmProblem, name: str) -> Storage:
@@ -108,6 +123,14 @@ def fitting_rows(
         has = [with_it if _is_given(row.problem, name) else without for row in left]
         given = with_it if name in tensors else without
         left = _matching(left, has, [given], f"the call has {given}")
+    cuts = [f"groups along {row.problem.group_dim or 'm'}" for row in left]
+    given = f"groups along {'k' if sizes.cuts_k else 'm'}"
+    left = _matching(
+        left,
+        cuts,
+        [given],
+        f"b has {'two' if sizes.cuts_k else 'three'} dimensions, which means {given}",
+    )
     for name, x in tensors.items():
         types = [torch_type(stored(row.problem, name).dtype) for row in left]
         left = _matching(left, types, [x.dtype], f"{name} has type {x.dtype}")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import torch
 
@@ -59,7 +60,7 @@ def _like_for_like(p: GemmProblem, inputs: Mapping[str, Stored], d: Stored) -> l
     @cache
     def tensors(copy: int) -> Tensors:
         if p.groups:
-            return as_called(p, inputs, copy)
+            return as_called(p, {**inputs, "out": d}, copy)
         views = {name: x.view(copy) for name, x in {**inputs, "out": d}.items()}
         return views if p.batch > 1 else {name: view[0] for name, view in views.items()}
 
@@ -78,7 +79,10 @@ def _like_for_like(p: GemmProblem, inputs: Mapping[str, Stored], d: Stored) -> l
 
 def _ways(p: GemmProblem, device: torch.device) -> Iterator[Way]:
     epilogue = p.epilogue
-    if p.groups:
+    if p.cuts_k and p.d.dtype == F32:
+        if call := _call(p, device):
+            yield "cuBLAS for each group", partial(_group_by_group, p, call)
+    elif p.groups:
         yield _grouped_way(p, device)
     elif epilogue == Epilogue():
         if call := _call(p, device):
@@ -102,6 +106,14 @@ def _by_layout(p: GemmProblem, call: Call, t: Tensors) -> object:
     if p.d.layout == "row":
         return call(t["a"], t["b"], t["out"])
     return call(t["b"].mT, t["a"].mT, t["out"].mT)
+
+
+def _group_by_group(p: GemmProblem, call: Call, t: Tensors) -> object:
+    """torch's grouped GEMM has no f32 D. These launches need the groups' sizes on the host."""
+    factors = (t["a"].split([*p.group_sizes], 1), t["b"].split([*p.group_sizes]))
+    for a, b, out in zip(*factors, t["out"], strict=True):
+        _by_layout(p, call, {"a": a, "b": b, "out": out})
+    return t["out"]
 
 
 def _is_fused(p: GemmProblem) -> bool:
@@ -197,6 +209,8 @@ def _grouped_way(p: GemmProblem, device: torch.device) -> Way:
     if (p.epilogue, p.alpha, p.beta) == (Epilogue(scales=scales), 1, 0):
         return name, multiply
     rest, finish = p.epilogue.inputs(p.c if p.reads_c else None, p.d), _one_pass(p, device)
+    if p.cuts_k:
+        return f"{name} + pointwise", lambda t: finish(multiply(t), **{x: t[x] for x in rest})
     groups = torch.repeat_interleave(torch.tensor(p.group_sizes)).to(device)
     return f"{name} + pointwise", lambda t: finish(
         multiply(t), groups=groups, **{x: t[x] for x in rest}
@@ -263,6 +277,11 @@ def _call(p: GemmProblem, device: torch.device) -> Call | None:
             return lambda a, b, out: product(a, b, out=out)
         update = torch.Tensor.addmm_ if single else torch.Tensor.baddbmm_
         return lambda a, b, out: update(out, a, b, beta=p.beta, alpha=p.alpha)
-    if plain and source in (F16, BF16) and result == p.accum == F32:
+    if source not in (F16, BF16) or not result == p.accum == F32:
+        return None
+    if plain:
         return lambda a, b, out: product(a, b, out_dtype=torch.float32, out=out)
-    return None
+    add: Any = torch.addmm if single else torch.baddbmm
+    return lambda a, b, out: add(
+        out, a, b, out_dtype=out.dtype, beta=p.beta, alpha=p.alpha, out=out
+    )

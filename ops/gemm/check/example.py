@@ -110,7 +110,10 @@ def example(p: GemmProblem) -> str:
         a, b = "a_values", "b_values"
     read, product = {name: f"{name}.double()" for name, _ in p.operands.others}, f"{a} @ {b}"
     keywords = "".join(f", {name}={name}" for name in read)
-    if p.groups:
+    if p.cuts_k:
+        parts = f"{a}.split(sizes.tolist(), 1), {b}.split(sizes.tolist())"
+        product = f"torch.stack([x @ y for x, y in zip({parts})])"
+    elif p.groups:
         parts = f"{a}.view(-1, {p.k}).split(sizes.tolist())"
         product = f"torch.cat([x @ y for x, y in zip({parts}, {b})])"
         read |= (

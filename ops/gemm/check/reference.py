@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -55,7 +56,7 @@ def sum_error(p: GemmProblem, simt: bool) -> float:
 
 def exact(p: GemmProblem, inputs: Inputs) -> Iterator[Expected]:
     """For data on which nothing rounds before the activation. Only that may leave an error."""
-    for block, product, _ in _products(p, inputs, split=False):
+    for _, block, product, _ in _products(p, inputs, split=False):
         if not p.epilogue.activation.is_exact:
             yield _rounded(p, block, _finished(p, inputs, block, Estimate(product, product * 0)))
             continue
@@ -65,17 +66,17 @@ def exact(p: GemmProblem, inputs: Inputs) -> Iterator[Expected]:
 
 
 def bounded(p: GemmProblem, inputs: Inputs, simt: bool) -> Iterator[Expected]:
-    for block, product, sigma in _products(p, inputs, split=p.accum == F64):
+    for k, block, product, sigma in _products(p, inputs, split=p.accum == F64):
         if p.operands.scale_type == S32:
             yield Expected(block, _finished(p, inputs, block, Estimate(product)).value, None)
             continue
         if _is_one_sided(p):
-            sums = sigma * math.sqrt(p.k)  # No partial sum exceeds |row| * |column|.
+            sums = sigma * math.sqrt(k)  # No partial sum exceeds |row| * |column|.
         else:
             sums = product.abs().add_(sigma, alpha=_SUM_SIGMAS)
-        error = sums * (sum_error(p, simt) + _epilogue_unit(p))
+        error = sums * (sum_error(replace(p, k=k), simt) + _epilogue_unit(p))
         if p.accum == F16:
-            error.add_(F16.tiniest * math.sqrt(p.k))  # The sums may be subnormal.
+            error.add_(F16.tiniest * math.sqrt(k))  # The sums may be subnormal.
         if p.dist:  # It may fill the sums past their range, and then any result is right.
             error.masked_fill_(sums > p.accum.largest, math.inf)
         yield _rounded(p, block, _finished(p, inputs, block, Estimate(product, error)))
@@ -128,6 +129,8 @@ def _halves(p: GemmProblem, columns: slice) -> list[slice]:
 
 def _by_group(p: GemmProblem, block: Block) -> list[Block]:
     """Cut a block of D where groups end. Each part has its group as its batch."""
+    if p.cuts_k:
+        return [block]
     _, rows, columns = block
     bounds = pairwise(min(max(x, rows.start), rows.stop) for x in accumulate((0, *p.group_sizes)))
     parts = [(slice(i, i + 1), slice(*x), columns) for i, x in enumerate(bounds) if x[0] < x[1]]
@@ -160,16 +163,26 @@ def _input(p: GemmProblem, inputs: Inputs, name: str, block: Block) -> torch.Ten
 
 def _products(
     p: GemmProblem, inputs: Inputs, split: bool
-) -> Iterator[tuple[Block, torch.Tensor, torch.Tensor]]:
-    """Blocks of A * B in f64, each with the standard deviation that its rows and columns imply."""
-    for block in blocks(*p.shape(p.storage["d"])):
-        parts = [_product(p, inputs, part, split) for part in _by_group(p, block)]
+) -> Iterator[tuple[int, Block, torch.Tensor, torch.Tensor]]:
+    """Blocks of A * B in f64, each with its k and the standard deviation that its inputs imply."""
+    for block, summed in _summed(p):
+        parts = [_product(p, inputs, part, summed, split) for part in _by_group(p, block)]
         product, sigma = (_joined(each, 1) for each in zip(*parts, strict=True))
-        yield block, product, sigma
+        yield len(summed), block, product, sigma
+
+
+def _summed(p: GemmProblem) -> Iterator[tuple[Block, range]]:
+    """Yield the blocks of D, with the positions of k that each of them sums."""
+    count, *sides = p.shape(p.storage["d"])
+    if not p.cuts_k:
+        yield from ((block, range(p.k)) for block in blocks(count, *sides))
+        return
+    for i, ends in enumerate(pairwise(accumulate((0, *p.group_sizes)))):
+        yield from (((slice(i, i + 1), *x[1:]), range(*ends)) for x in blocks(1, *sides))
 
 
 def _product(
-    p: GemmProblem, inputs: Inputs, block: Block, split: bool
+    p: GemmProblem, inputs: Inputs, block: Block, summed: range, split: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
     batches, rows, columns = block
     halves, (depth, height, _) = _halves(p, columns), (x.stop - x.start for x in block)
@@ -178,8 +191,8 @@ def _product(
     product = torch.zeros(shape, dtype=torch.float64, device=inputs.device)
     rest = torch.zeros_like(product) if split else product
     a_squares, b_squares = torch.zeros_like(product[:, :, :1]), torch.zeros_like(product[:, :1])
-    for first in range(0, p.k, step):
-        ks = slice(first, min(first + step, p.k))
+    for first in summed[::step]:
+        ks = slice(first, min(first + step, summed.stop))
         a = _input(p, inputs, "a", (batches, rows, ks))
         b = _joined([_input(p, inputs, "b", (batches, ks, half)) for half in halves])
         a_squares += a.square().sum(2, keepdim=True)
@@ -189,7 +202,8 @@ def _product(
             rest.baddbmm_(a_high, b - b_high).baddbmm_(a - a_high, b)
             a, b = a_high, b_high
         product.baddbmm_(a, b)
-    return product + rest if split else product, a_squares.sqrt() * (b_squares / p.k).sqrt()
+    sigma = a_squares.sqrt() * (b_squares / max(1, len(summed))).sqrt()
+    return product + rest if split else product, sigma
 
 
 def _leading_bits(x: torch.Tensor, k: int) -> torch.Tensor:

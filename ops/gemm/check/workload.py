@@ -40,7 +40,7 @@ class GemmWorkload:
         # Where memory is short, the exact check borrows the timed operands' place.
         roomy = footprint(p.stored_bytes) < free_bytes(device) / 2
         self._integers = Inputs(p, 1, device) if roomy else self._timed
-        size = p.batch * p.m * p.n * _KEPT_BYTES
+        size = p.as_batch.batch * p.m * p.n * _KEPT_BYTES
         self._kept_rounds = roomy * (free_bytes(device) // 2 // size)
         self._kept: dict[Hashable, list[Expected]] = {}
 

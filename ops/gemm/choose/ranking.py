@@ -120,7 +120,7 @@ class Ranking:
                 yield Prediction(bool(needless[i]), float(time), config)
 
     def _with_splits(self, field: _Field, p: Sizes, may_split: bool) -> _Field:
-        may_split &= not (self._operands.epilogue.activation.is_gate or self._operands.groups)
+        may_split &= not (self._operands.epilogue.activation.is_gate or self._operands.has_groups)
         tiling = Tiling.of(field.traits, p, field.split, self._card)
         ways = list(_split_ways(tiling, self._pins, may_split))
         among = np.concatenate([np.flatnonzero(applies) for _, applies in ways])

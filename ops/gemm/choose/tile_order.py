@@ -18,6 +18,7 @@ _WIDTHS = (2, 3, 4, 6, 8, 16)
 
 def tile_orders(p: GemmProblem, c: GemmConfig, card: Card, order: str | None) -> Iterator[Order]:
     """Yield raster orders, unless one is given, with widths of bands: the best first."""
+    p = p.as_batch
     sides = (c.cta_m * c.cluster_m, c.cta_n * c.cluster_n)
     counts = (ceil_div(max(p.group_sizes, default=p.m), sides[0]), ceil_div(p.n, sides[1]))
     cluster = c.cluster_m * c.cluster_n * c.cluster_k

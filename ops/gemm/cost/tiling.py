@@ -53,6 +53,7 @@ class Sizes(NamedTuple):
     @classmethod
     def of(cls, p: GemmProblem, overlaps: bool = False) -> Sizes:
         """Groups count as a batch of their mean size."""
+        p = p.as_batch
         groups = tuple(filter(None, p.group_sizes))
         m, batch = (p.m / len(groups), len(groups)) if groups else (p.m, p.batch)
         return cls(m, p.n, p.k, batch, overlaps, groups, (p.lda or 0, p.ldb or 0))

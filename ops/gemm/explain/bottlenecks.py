@@ -93,12 +93,12 @@ class _Scored:
         sizes, split = Sizes.of(case.problem, case.config.use_pdl), Split.of([case.config])
         self.tiling = Tiling.of(_traits(case, card, built), sizes, split, card)
         self.terms = terms_of(self.tiling)
-        if not case.problem.groups and math.prod(grid.tiles[:2]) > 1:
+        if not case.kernel.is_grouped and math.prod(grid.tiles[:2]) > 1:
             self.terms = self.terms._replace(extra_bytes=max(0, self._reread_bytes(grid)))
 
     def _reread_bytes(self, grid: Grid) -> float:
         """Follow the real tile order. A wave reads each of its panels once."""
-        p, g, (down, across, batches) = self.case.problem, self.tiling, grid.tiles
+        p, g, (down, across, batches) = self.case.problem.as_batch, self.tiling, grid.tiles
         wave = max(1, int(_number(g.workers * g.together / g.slices)))
         each = p.operands.weights.bytes_each if p.operands.weights else p.b.dtype.size
         whole = (p.m * p.k * p.a.dtype.size, p.n * p.k * each)

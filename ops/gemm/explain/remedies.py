@@ -35,7 +35,7 @@ def analysis(case: GemmCase, card: Card) -> Analysis:
 
 
 def _grid(case: GemmCase, card: Card) -> Grid:
-    p, c, kernel = case.problem, case.config, case.kernel
+    p, c, kernel = case.problem.as_batch, case.config, case.kernel
     tile = (c.cta_m * c.cluster_m, c.cta_n * c.cluster_n)
     arguments = case.arguments({}, 0, card.sms // kernel.cluster_size)
     work = tile_scheduler.plan(kernel, arguments, tile_scheduler.PYTHON)

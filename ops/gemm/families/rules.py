@@ -34,7 +34,7 @@ def flag(config: GemmConfig, name: str) -> str:
 def of_every_family(c: GemmConfig, o: Operands, target: Target) -> Iterator[Objection]:
     if target.cc < FP8_CC and o.converts_fp8:
         yield Objection(Stage.TYPES, f"fp8 needs sm_{FP8_CC} or later, not {target.name}", ())
-    if o.groups and not target.has_wgmma:
+    if o.has_groups and not target.has_wgmma:
         yield Objection(Stage.TYPES, f"--num_groups needs sm_90a, not {target.name}", ())
     if c.use_pdl and target.cc < 90:
         yield Objection(Stage.TYPES, f"--use_pdl needs sm_90, not {target.name}", ("use_pdl",))
@@ -74,7 +74,7 @@ def without_wgmma(o: Operands) -> Iterator[Objection]:
     """Yield the parts of the problem that only the Hopper kernels have."""
     given = {"activation": o.epilogue.d_transform} if o.epilogue.activation.is_gate else {}
     given |= {"scales": o.epilogue.scales} if o.has_block_scales else {}
-    for name in [*(f"{x}={value}" for x, value in given.items()), *["num_groups"] * bool(o.groups)]:
+    for name in [*(f"{x}={value}" for x, value in given.items()), *["num_groups"] * o.has_groups]:
         needs = "needs --inst_m=64 (wgmma, on sm_90a)" if o.weights else NEEDS_WGMMA
         reason = f"--{name} {needs}"
         yield Objection(Stage.FAMILY, reason, ("schedule", "op_class", *INST, *WARPS))

@@ -101,10 +101,8 @@ def _fusions(c: GemmConfig, kernel: Sm90Kernel) -> Iterator[Objection]:
     if kernel.operands.has_block_scales and c.cta_k % SCALE_BLOCK:
         reason = f"{flag(c, 'cta_k')}: --scales=block needs a multiple of {SCALE_BLOCK}"
         yield Objection(Stage.SHAPE, reason, ("cta_k",))
-    if kernel.is_grouped and kernel.split:
-        reason = (
-            "--num_groups: only the device knows how many tiles there are, so k cannot be split"
-        )
+    if kernel.operands.has_groups and kernel.split:
+        reason = "--num_groups: only the device knows the groups' sizes, so k cannot be split"
         yield Objection(Stage.SHAPE, reason, ("cluster_k", "split_k_slices", "split_k_mode"))
     if not kernel.is_gated:
         return
@@ -158,7 +156,7 @@ def _shape(c: GemmConfig, kernel: Sm90Kernel) -> Iterator[Objection]:
 
 
 def size_objections(c: GemmConfig, kernel: Sm90Kernel, p: GemmProblem) -> Iterator[Objection]:
-    depth = (p.groups or p.batch) * (p.k + 128)
+    depth = (1 if p.cuts_k else p.groups or p.batch) * (p.k + 128)
     padded_bytes = max(
         x.dtype.bytes_of((rows + 128) * depth) for x, rows in ((p.a, p.m), (p.b, p.n))
     )

@@ -187,6 +187,7 @@ class _Reader:
             f"([abcd])({'|'.join(_ACTIVATIONS)})": self._transform,
             f"({'|'.join(_EPILOGUE_FLAGS)})([a-z]+)": self._epilogue,
             r"groups([1-9]\d{1,3})|grouped": self._grouped,
+            r"kgroups": self._grouped_along_k,
             _SCALED: self._scaled,
             r"blockwise": lambda: self.fixed.update(scales="block"),
             f"({'|'.join(_CONVERSIONS)})": self._conversion,
@@ -388,6 +389,9 @@ class _Reader:
         self.usual["num_groups"] = min(MAX_GROUPS, int(most or 1))
         if not most:
             self.usual["m_is_one_groups"] = True
+
+    def _grouped_along_k(self) -> None:
+        self.fixed["group_dim"], self.usual["num_groups"] = "k", 8
 
     def _cluster_split(self, count: str) -> None:
         self.fixed |= {"split_k_mode": "serial", "cluster_k": int(count)}

@@ -98,9 +98,13 @@ def in_own_terms(flags: Flags, notice: Callable[[str], None]) -> Flags:
         notice(_NARROW_A + ("" if "scales" in flags else _OPEN_SCALES))
         return _transposed(flags)
     own = {name: value for name, value in flags.items() if name not in _NAMES}
+    cut = flags.get("group_dim", "m")
     if shapes := flags.get("problem_sizes"):
         if given := [x for x in ("m", "n", "k", "group_sizes", "rows_per_token") if x in flags]:
             raise Refusal(f"--problem_sizes and --{given[0]} both give sizes", dict.fromkeys(given))
+        if cut == "k":
+            reason = "--problem_sizes cuts m or n; with --group_dim=k, give --group_sizes"
+            raise Refusal(reason, {"group_dim": None})
         m, n, k = shapes[0]
         if shapes.varies_in_n:
             notice(
@@ -115,9 +119,9 @@ def in_own_terms(flags: Flags, notice: Callable[[str], None]) -> Flags:
         factor *= own["num_groups"]
     if factor == 1:
         return own
-    if (m := math.ceil(own.get("m", 1024) * factor)) > MAX_EXTENT:
+    if (m := math.ceil(own.get(cut, 1024) * factor)) > MAX_EXTENT:
         raise Refusal(f"the groups have {m:,} rows in all; the limit is {MAX_EXTENT:,}")
-    return {**own, "m": m}
+    return {**own, cut: m}
 
 
 def _has_narrow_a(flags: Flags) -> bool:

@@ -135,10 +135,17 @@ def _fused(names: str, call: TorchCall) -> Listed:
     )
     if not given.get("offsets"):
         return _listed(call, given, more)
-    if len(b.sizes) == 2:
-        cut = "k" if len(a.sizes) == 2 else "n"
-        raise Unlisted(size_words(a, b), f"its groups cut {cut}, and tileprof's cut m")
-    return _listed(call, given, {**more, "num_groups": b.sizes[0]}, _ROUTED)
+    if len(b.sizes) == 3:
+        return _listed(call, given, {**more, "num_groups": b.sizes[0]}, _ROUTED)
+    if len(a.sizes) == 3:
+        raise Unlisted(size_words(a, b), "its groups cut n, and tileprof's cut m or k")
+    if not a.strides:  # These are the layouts of a weight's gradient.
+        given |= {
+            "a": a._replace(strides=(1, a.sizes[0])),
+            "b": b._replace(strides=(b.sizes[1], 1)),
+        }
+    more |= {"num_groups": given["offsets"].sizes[0], "group_dim": "k"}
+    return _listed(call, given, more, _ROUTED)
 
 
 def _narrow(x: TensorInfo, n: int, flags: Flags, *remarks: str) -> Listed:

@@ -73,6 +73,15 @@ def plan(kernel: GemmKernel, args: GemmArguments, ints: Integers) -> Routing:
     )
 
 
+def bounds(warp: Warp, offsets: Any, groups: Any, total: Any, number: Any) -> tuple[Any, Any]:
+    """Return where the numbered group begins and ends. Those past the last are empty."""
+    ints, is_real = warp.ints, number < groups
+    first = warp.load(offsets, number - 1, is_real & (number > 0))
+    first = ints.select(first > 0, ints.least(first, total), 0)
+    end = warp.load(offsets, number, is_real)
+    return first, ints.select(end > first, ints.least(end, total), first)
+
+
 class Groups:
     """Making one reads all offsets. Every lane of the warp must take part in every call."""
 
@@ -85,12 +94,9 @@ class Groups:
         self.tiles = total * routing.line_tiles
 
     def _group(self, number: Any) -> tuple[Any, Any, Any]:
-        """Return a group's first row, its end, and its lines. Those past the last are empty."""
-        routing, ints, is_real = self.routing, self.warp.ints, number < self.routing.groups
-        first = self.warp.load(routing.offsets, number - 1, is_real & (number > 0))
-        first = ints.select(first > 0, ints.least(first, routing.m), 0)
-        end = self.warp.load(routing.offsets, number, is_real)
-        end = ints.select(end > first, ints.least(end, routing.m), first)
+        """Return a group's first row, its end, and its lines."""
+        routing = self.routing
+        first, end = bounds(self.warp, routing.offsets, routing.groups, routing.m, number)
         span = self.kernel.span(1 - self.kernel.weights_side)
         return first, end, (end - first + span - 1) // span
 

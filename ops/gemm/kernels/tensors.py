@@ -12,6 +12,7 @@ from ...kernels.tiles import Coord, along, plus
 from ..arguments import GemmArguments
 from ..epilogue import GATE_RUN
 from ..kernel import GemmKernel
+from ..operands import TMA_ALIGN
 from . import group_scheduler, tile_scheduler
 
 INTEGERS = tile_scheduler.Integers(
@@ -59,10 +60,12 @@ class Place(NamedTuple):
     batch: Any  # Or the group.
     rows: tuple[Any, ...] = ()  # The group's first row, and its end.
     weights: tuple[Any, ...] = ()  # If they are in parts: the tile's number and batch there.
+    k_group: tuple[Any, ...] = ()  # With groups along k: `KRange`'s first and lead.
 
     def source(self, kernel: GemmKernel, side: int) -> tuple[Any, ...]:
         """Return the tile's number along a side of A or B, and its batch."""
-        return (side == kernel.weights_side and self.weights) or (self[side], self.batch)
+        batch = self.k_group[0] if self.k_group else self.batch
+        return (side == kernel.weights_side and self.weights) or (self[side], batch)
 
     def corner(self, kernel: GemmKernel) -> Coord:
         """Return where the tile begins among the sums."""
@@ -99,6 +102,13 @@ def tensor(kernel: GemmKernel, args: GemmArguments, name: str) -> Any:
     )
     record.note_matrix(name.upper(), matrix, tile)
     return matrix
+
+
+def from_any_k(matrix: Any) -> Any:
+    """Return a view of A or B whose batch number s begins at position s of k, which is strided."""
+    (rows, k, _), (_, pitch, _) = matrix.shape, matrix.stride
+    address, size = Int64(matrix.iterator.toint()), matrix.element_type.width // 8
+    return tiles.matrix(address, size, TMA_ALIGN, (rows, k, k + 1), 0, pitch, pitch)
 
 
 def output(kernel: GemmKernel, args: GemmArguments) -> Output:

@@ -12,7 +12,7 @@ from ....kernels.tiles import Fixed
 from ....timeline import Phase
 from ...families import sm90_plan
 from ...families.sm90_plan import Sm90Kernel
-from .. import group_scheduler, tile_scheduler
+from .. import group_scheduler, k_group_scheduler, tile_scheduler
 from ..tensors import DEVICE_WARP, INTEGERS, Place, in_cluster, place
 from ..tile_scheduler import Unit, Work
 from .block_scales import ScaleTensors
@@ -47,6 +47,7 @@ class Block(Fixed):
     """This block's ring, its place in its cluster, and its units of work."""
 
     groups: group_scheduler.Groups | None = None
+    cuts: k_group_scheduler.Cuts | None = None
 
     def __init__(self, kernel: Sm90Kernel, work: Work, tma: Descriptors, probe: Probe) -> None:
         self.kernel, self.work, self.probe = kernel, work, probe
@@ -62,11 +63,14 @@ class Block(Fixed):
         plan = sm90_plan.c_pipeline(kernel)
         self.c: Any = CStages(plan, self.ring, tma.c) if plan else None
 
-    def with_groups(self, routing: group_scheduler.Routing) -> "Block":
+    def with_groups(self, routing: Any) -> "Block":
         self.await_launch_before()  # It may write the offsets.
         block = copy(self)
-        block.groups = group_scheduler.Groups(self.kernel, routing, DEVICE_WARP)
-        block.work = self.work._replace(tiles=block.groups.tiles)
+        if self.kernel.operands.cuts_k:
+            block.cuts = routing
+        else:
+            block.groups = group_scheduler.Groups(self.kernel, routing, DEVICE_WARP)
+            block.work = self.work._replace(tiles=block.groups.tiles)
         return block
 
     def unit_count(self) -> Any:
@@ -74,7 +78,13 @@ class Block(Fixed):
 
     def unit(self, index: Any) -> Unit:
         split = self.kernel.split
-        return tile_scheduler.unit_at(split, self.work, self.worker, index, INTEGERS, self.layer)
+        unit = tile_scheduler.unit_at(split, self.work, self.worker, index, INTEGERS, self.layer)
+        return unit._replace(k_count=self.k_range(unit).k_tiles) if self.cuts else unit
+
+    def k_range(self, unit: Unit) -> k_group_scheduler.KRange:
+        assert self.cuts
+        group = divmod(unit.tile, self.work.by_batch)[0]
+        return k_group_scheduler.k_range(self.kernel, self.cuts, group, DEVICE_WARP)
 
     def place(self, unit: Unit) -> Place:
         if self.groups:

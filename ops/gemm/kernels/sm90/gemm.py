@@ -14,7 +14,8 @@ up those tiles with their other parts, as `split_k` describes. With `cluster_k`,
 one cluster, which has that one tile and adds in shared memory. No block needs another cluster to be
 on the GPU, so the kernel runs on whatever SMs other streams leave free.
 
-With groups, the grid is as large as any offsets could need, and a block may find no work.
+With groups along m, the grid is as large as any offsets could need, and a block may find no work.
+With groups along k, each unit has its own number of k-tiles.
 
 Under a dependent launch, no thread reads or writes global memory before `griddepcontrol.wait`,
 except for the weights that `Overlap` names.
@@ -34,8 +35,8 @@ from ...families import sm90_plan
 from ...families.sm90_plan import Sm90Kernel
 from ...kernel import SplitK
 from ...workspace import slot_bytes
-from .. import group_scheduler, split_k, tile_scheduler
-from ..tensors import INTEGERS, Output, output
+from .. import group_scheduler, k_group_scheduler, split_k, tile_scheduler
+from ..tensors import INTEGERS, Output, from_any_k, output
 from ..tile_scheduler import Work
 from .block import Block, Descriptors
 from .block_scales import scale_tensors
@@ -73,6 +74,8 @@ def launch_roles(
 ) -> None:
     weights, parts, (apart, is_turned) = joined(kernel, args, inputs[kernel.weights_side])
     a, b = along(kernel.weights_side, weights, inputs[1 - kernel.weights_side])
+    if cutlass.const_expr(kernel.operands.cuts_k):
+        a, b = from_any_k(a), from_any_k(b)
     out = output(kernel, args)._replace(is_turned=is_turned)
     work = tile_scheduler.plan(kernel, args, INTEGERS)
     tma = Descriptors(
@@ -109,7 +112,9 @@ def launch_roles(
         split_k.launch_reduction(kernel, out, work, stream, args.overlap.enabled)
 
 
-def _routing(kernel: Sm90Kernel, args: GemmArguments) -> group_scheduler.Routing | None:
+def _routing(kernel: Sm90Kernel, args: GemmArguments) -> Any:
+    if kernel.operands.cuts_k:
+        return k_group_scheduler.plan(args)
     return group_scheduler.plan(kernel, args, INTEGERS) if kernel.is_grouped else None
 
 
@@ -150,7 +155,7 @@ def _gemm(
         _prefetch((*tma.d, *filter(None, tma.strips)))
     if cutlass.const_expr(block.ring.peers > 1):
         cute.arch.cluster_arrive_relaxed()
-    if cutlass.const_expr(kernel.is_grouped):
+    if cutlass.const_expr(routing is not None):
         block = block.with_groups(routing)
 
     if warp >= producer:

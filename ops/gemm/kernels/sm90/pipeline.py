@@ -193,6 +193,8 @@ class Loader(Fixed):
         matrix, (number, batch) = load.tma_tensor, place.source(kernel, side)
         if place.rows and side != kernel.weights_side:
             matrix, batch = cute.domain_offset((place.rows[0], 0, 0), matrix), 0
+        if place.k_group:
+            matrix = cute.domain_offset((0, place.k_group[1], 0), matrix)
         shared = self.ring.tensor(side, getattr(cutlass, f"Uint{kernel.input(side).dtype.bits}"))
         # (rows, K, row tiles, k-tiles, batches)
         tiled = cute.local_tile(matrix, (kernel.tile[side], kernel.tile.k), (None, None, None))

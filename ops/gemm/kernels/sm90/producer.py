@@ -86,6 +86,8 @@ class Producer(Fixed):
 
     def _place(self, unit: Unit) -> Place:
         place = self.block.place(unit)
+        if self.block.cuts:
+            return place._replace(k_group=self.block.k_range(unit)[:2])
         return self.parts.source(self.block.kernel, place) if self.parts else place
 
     def _whole_k_tiles(self, edge: EdgeTile, unit: Unit, index: Any) -> Any:
