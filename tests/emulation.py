@@ -45,8 +45,9 @@ def _block_scales(kernel, args):
     address, *steps = args.tensor("scale_a")
     of_a = _view(address, torch.float32, (batch, tokens, blocks), 0, *steps)
     address, *steps = args.tensor("scale_b")
-    of_b = _view(address, torch.float32, (batch, -(-features // 128), blocks), 1, *steps)
-    both = (of_a, of_b.repeat_interleave(128, 1)[:, :features])
+    width, inner = (1, 0) if kernel.operands.scales_each_column else (128, 1)
+    of_b = _view(address, torch.float32, (batch, -(-features // width), blocks), inner, *steps)
+    both = (of_a, of_b.repeat_interleave(width, 1)[:, :features])
     return [x.repeat_interleave(128, 2)[..., :k] for x in both][:: -1 if kernel.swapped else 1]
 
 

@@ -257,6 +257,14 @@ def draw_k_grouped(rng):
     return _line("gemm", flags | {"group_sizes": rng.choice(["even", "random", "skewed"])})
 
 
+def draw_column_scaled(rng):
+    flags = dict(
+        word.split("=") for word in rng.choice([draw_wgmma, draw_grouped])(rng).split()[1:]
+    )
+    flags |= {"cta_k": rng.choice([128, 256]), "fast_accum": None, "stages": None}
+    return _line("gemm", flags | {"scales": "block", "scale_vec_size_n": 1})
+
+
 def _narrow_problem(rng):
     codes = rng.choice(["s4", "s4", "u4", "s8", "e4m3", "mxfp4", "mxfp4", "nvfp4"])
     flags = _problem(rng, rng.choice(["f16", "bf16"]), k_major=rng.random() < 0.85)

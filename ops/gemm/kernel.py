@@ -69,6 +69,11 @@ class Operands(NamedTuple):
         )
 
     @property
+    def scales_each_column(self) -> bool:
+        """Whether B's block scales are for single columns, as A's are for single rows."""
+        return self.epilogue.has_block_scales and 1 in dict(self.others)["scale_b"].blocks
+
+    @property
     def converts_fp8(self) -> bool:
         """Whether it takes the hardware's fp8. Narrow weights are decoded without that."""
         return any(x.dtype in FP8 and x.content != Content.CODES for x in self.named.values())
@@ -258,6 +263,7 @@ class GemmKernel(ABC):
                 f"{flag.removesuffix('_transform')}{value}".replace("_", "")
                 for flag, value in epilogue
             ),
+            "eachcolumn" if o.scales_each_column else "",
             f"every{o.weights.granule}" if o.weights and o.weights.granule else "",
             "zeropoints" if o.weights and o.weights.has_zero_points else "",
             f"groups{o.groups}" if o.groups else "",

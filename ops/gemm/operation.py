@@ -62,6 +62,7 @@ COLUMNS = Columns(
         ZERO_POINTS_FLAG.name,
         *PEERS,
         "group_dim",
+        "scale_vec_size_n",
     ),
 )
 

@@ -59,7 +59,15 @@ from .operands import (
     OperandRole,
     Storage,
 )
-from .scales import GROUP, MICRO, microscale_block, microscaled_storage, scale_storage
+from .scales import (
+    GROUP,
+    MICRO,
+    SCALE_BLOCK,
+    WIDTH_FLAG,
+    microscale_block,
+    microscaled_storage,
+    scale_storage,
+)
 from .weights.formats import (
     GROUP_SIZE_FLAG,
     NARROW,
@@ -106,6 +114,7 @@ class GemmProblem:
     b_transform: str = declared(transform_flag("B"))
     epilogue: Epilogue = nested(Epilogue)
     scale_k: int | None = declared(GROUP_SIZE_FLAG)
+    scale_n: int | None = declared(WIDTH_FLAG)  # None where it is a whole block.
     zero_points: bool = declared(ZERO_POINTS_FLAG)
     # By default the data is uniform in [-1, 1], or over the range of an integer type.
     dist: Distribution | None = declared(DIST_FLAG)
@@ -165,7 +174,10 @@ class GemmProblem:
         """Every tensor that is read or written, by name."""
         c = self.c if self.reads_c else None
         pitches = (self.lda, self.ldb, self.ldc, self.ldd)
-        matrices, groups = (self.a, self.b, c, self.d), (self.scale_k, self.zero_points)
+        matrices, groups = (
+            (self.a, self.b, c, self.d),
+            (self.scale_k, self.scale_n, self.zero_points),
+        )
         cut = (self.group_dim or "m") if self.groups else None
         return _storage(*matrices, self.epilogue, *groups, cut, pitches)
 
@@ -294,6 +306,7 @@ def _storage(
     d: Matrix,
     epilogue: Epilogue,
     scale_k: int | None,
+    scale_n: int | None,
     has_zero_points: bool,
     cut_by_groups: str | None,
     pitches: tuple[int | None, ...],
@@ -303,7 +316,7 @@ def _storage(
     elif epilogue.scales == MICRO:
         scaled = microscaled_storage(a.dtype)
     else:
-        scaled = scale_storage(epilogue.scales)
+        scaled = scale_storage(epilogue.scales, scale_n)
     tensors = {
         "a": Storage(*a, OperandRole.INPUT, (M, K)),
         "b": Storage(*b, OperandRole.INPUT, (K, N), per_group=True),
@@ -414,6 +427,11 @@ def usual_result(a_type: DType, is_scaled: bool) -> DType:
 def _kind(*values: Any) -> GemmProblem:
     """Return the problem at the default sizes."""
     flags = {name: x for name, x in zip(_KIND_FLAGS, values, strict=True) if x is not None}
+    if width := flags.get(WIDTH_FLAG.name):
+        if (scales := flags.setdefault("scales", "block")) != "block":
+            reason = f"--{WIDTH_FLAG.name} means --scales=block, not {scales}"
+            raise Refusal(reason, {WIDTH_FLAG.name: None})
+        flags[WIDTH_FLAG.name] = None if width == SCALE_BLOCK else width
     a, b, c, d = (flags.get(name, MatrixFlag()) for name in "ABCD")
     for name, flag in zip("ABD", (a, b, d), strict=True):
         if flag.void:
@@ -568,6 +586,9 @@ def _check_gate(p: GemmProblem) -> None:
     name = f"--activation={p.epilogue.d_transform}"
     if p.reads_c:
         raise Refusal(f"{name} halves the columns, so there is no C to add", {"beta": None})
+    if p.scale_n:
+        reason = f"{name} needs block scales of {SCALE_BLOCK} columns, as weights have"
+        raise Refusal(reason, {WIDTH_FLAG.name: None})
     if p.b.layout != "column":
         reason = f"{name} needs a column-major B, as a checkpoint stores its weights"
         raise Refusal(reason, {"B": Matrix(p.b.dtype, "column")})

@@ -1,12 +1,16 @@
 """The multipliers of A and B. Those that vary along k are applied in the mainloop."""
 
+from collections.abc import Sequence
+
 from ..dtypes import DTYPES, E4M3, F32, NVFP4, DType
+from ..errors import BadValue
 from ..flags.problem_fields import ProblemFlag
 from ..flags.values import one_of
 from .operands import Content, Extent, M, N, OperandRole, Storage
 
 NONE, GROUP, MICRO = "none", "group", "micro"
 SCALE_BLOCK = 128  # The side of a block of `--scales=block`.
+BLOCK_SIZES = "block scales are 1x128 for A, and 128x128 or 128x1 for B"
 OPERANDS = ("scale_a", "scale_b")
 
 _WHOLE = Storage(F32, "column", OperandRole.EPILOGUE, (None, None), Content.SCALES)
@@ -34,6 +38,22 @@ SCALES_FLAG = ProblemFlag(
 )
 
 
+def _read_width(item: str) -> Sequence[int]:
+    if item not in ("1", str(SCALE_BLOCK)):
+        raise BadValue(BLOCK_SIZES)
+    return [int(item)]
+
+
+WIDTH_FLAG = ProblemFlag(
+    "scale_vec_size_n",
+    _read_width,
+    "1|128",
+    "The columns of B that share a block scale. A weight's gradient has 1. [128]",
+    label="for {value} column",
+    implies={"scales": "block"},
+)
+
+
 def microscale_block(dtype: DType) -> int:
     """Return how many values of k share a scale in MXFP8, MXFP4 or NVFP4."""
     return 16 if dtype == NVFP4 else 32
@@ -54,6 +74,9 @@ def microscaled_storage(dtype: DType) -> dict[str, Storage]:
     }
 
 
-def scale_storage(scales: str) -> dict[str, Storage]:
+def scale_storage(scales: str, width: int | None) -> dict[str, Storage]:
     """Return the tensors that a value of `--scales` adds to a problem."""
-    return dict(zip(OPERANDS, _OF_A_AND_B.get(scales, ()), strict=False))
+    tensors = dict(zip(OPERANDS, _OF_A_AND_B.get(scales, ()), strict=False))
+    if scales == "block" and width == 1:
+        tensors["scale_b"] = tensors["scale_b"]._replace(extents=(_K_BLOCKS, N), layout="row")
+    return tensors

@@ -14,6 +14,7 @@ from support import (
     case,
     cases,
     draw_block,
+    draw_column_scaled,
     draw_grouped,
     draw_k_grouped,
     draw_multistage,
@@ -53,6 +54,7 @@ DRAWN = (
     + accepted(with_pitches(draw_grouped), 10, 4)
     + accepted(draw_k_grouped, 16, 7)
     + accepted(with_pitches(draw_k_grouped), 4, 8)
+    + accepted(draw_column_scaled, 10, 9)
     + accepted(draw_narrow, 120, 6)
     + accepted(draw_transpose, 80, 1)
 )

@@ -28,6 +28,7 @@ from tileprof.reports.explain.page import page
 from tileprof.reports.explain.why import Why
 
 FUSED = [
+    "gemm scale_vec_size_n=1 cta_m=64 cta_n=64",
     "gemm scales=block bias=n d_transform=swiglu cta_m=16 cta_n=64 swap_ab=1",
     "gemm scales=row bias=m d_transform=gelu cta_m=64 cta_n=64 cluster_k=3",
     "gemm A=s8 scales=tensor bias=n d_transform=silu cta_m=32 cta_n=32 inst_m=16",

@@ -16,6 +16,7 @@ from ..epilogue import IDENTITY, NONE, Epilogue, Estimate
 from ..operands import OFFSETS
 from ..packing.decoding import decoded
 from ..problem import GemmProblem
+from ..scales import WIDTH_FLAG
 from ..weights.formats import GROUP_SIZE_FLAG, ZERO_POINTS
 from .data import Inputs, Stored, as_called
 
@@ -25,6 +26,7 @@ Way = tuple[str, Callable[[Tensors], object]]
 
 # With any other flag of the arithmetic, these calls would compute something else.
 _UNDERSTOOD = {"accum", "fast_accum", "alpha", "beta", "d_transform", "bias", "scales"}
+_UNDERSTOOD |= {WIDTH_FLAG.name}
 _FUSED = (IDENTITY, "relu", "gelu_tanh")  # The activations of cuBLASLt's epilogue.
 
 
@@ -239,7 +241,7 @@ def _scaled_mm(p: GemmProblem, device: torch.device) -> Callable[[Tensors], obje
     def run(t: Tensors) -> object:
         a, b, scale_a, scale_b = t["a"], t["b"], t.get("scale_a", one), t.get("scale_b", one)
         bias = t["bias"].flatten() if p.epilogue.bias != NONE else None
-        if not (p.operands.has_block_scales and len(scale_b) % 4):
+        if p.scale_n or not (p.operands.has_block_scales and len(scale_b) % 4):
             return torch._scaled_mm(
                 a, b, scale_a, scale_b, bias, None, result, p.fast_accum, out=t["out"]
             )

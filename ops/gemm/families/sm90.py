@@ -146,7 +146,7 @@ def _instruction_width(operands: Operands, slabs: int, width: int, consumers: in
     widths = [n for n in widths if n <= sm90_plan.widest_instruction(consumers)] or widths
     if operands.a.dtype in FP8 and not operands.fast_accum and consumers in sm90_plan.REGISTERS:
         room = sm90_plan.sum_limit(consumers, operands) - slabs * width // 2
-        widths = [n for n in widths if n // 2 <= room] or widths
+        widths = [n for n in widths if sm90_plan.promoting_registers(operands, n) <= room] or widths
     return widths[-1]
 
 

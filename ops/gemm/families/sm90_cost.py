@@ -108,6 +108,7 @@ class Sm90Traits(Traits):
     defers: Any
     stores_directly: Any  # Whether D, or C, bypasses shared memory.
     block_scales: Any
+    column_scales: Any  # Whether each of the kernel's columns has its own block scale.
     promotes: Any
     instructions: Any  # The wgmmas of one warpgroup in a step.
     tma_lines: Any  # That one block requests in a step.
@@ -143,6 +144,7 @@ class Sm90Traits(Traits):
             stores_directly=not sm90_plan.stages_d(kernel)
             or bool(o.c and not sm90_plan.c_pipeline(kernel)),
             block_scales=o.has_block_scales,
+            column_scales=kernel.swapped or o.scales_each_column,
             promotes=kernel.promotes,
             instructions=per_block * depth / kernel.inst.k / kernel.team,
             tma_lines=a_lines / kernel.cluster.n + b_lines / kernel.cluster.m,
@@ -224,7 +226,7 @@ class _Launch:
     def _step(self) -> Step:
         g, t, c = self.g, self.t, self.c
         skew = 1 + c.split_lines * self.split_lines + c.split_sectors * self.split_sectors
-        adding = t.block_scales * np.where(t.swapped, c.block_scales_swapped, c.block_scales)
+        adding = t.block_scales * np.where(t.column_scales, c.block_scales_swapped, c.block_scales)
         adding += t.promotes * np.where(t.team > 1, c.promotion, c.promotion_alone)
         stalls = c.few_stages / t.stages**2
         limits = {

@@ -128,7 +128,12 @@ def sum_registers(kernel: Sm90Kernel) -> int:
             sums += ceil_div(columns, 64) * (1 if (x.dtype.size, x.align > 2) == (2, True) else 2)
         elif not x.is_matrix:
             sums += 2 * slabs if x.varies[0] else 1
-    return sums + (kernel.inst.n // 2 if kernel.promotes else 0)
+    return sums + (promoting_registers(kernel.operands, kernel.inst.n) if kernel.promotes else 0)
+
+
+def promoting_registers(operands: Operands, width: int) -> int:
+    """Return those of one instruction's short sums, and of any scales of its single columns."""
+    return width // 2 + width // 4 * operands.scales_each_column
 
 
 def widest_instruction(consumers: int) -> int:
@@ -325,6 +330,7 @@ def scale_stage(kernel: Sm90Kernel) -> ScaleStage:
     """B's entries are as wide as can be without any of them straddling two of its blocks."""
     width = group_tile(kernel)[kernel.weights_side]
     of_weights = GATE_RUN if kernel.is_gated else math.gcd(SCALE_BLOCK, width)
+    of_weights = 1 if kernel.operands.scales_each_column else of_weights
     granules = (of_weights, 1) if kernel.swapped else (1, of_weights)
     entries = (kernel.tile.m // granules[0], kernel.tile.n // granules[1])
     has_scales = kernel.operands.has_block_scales

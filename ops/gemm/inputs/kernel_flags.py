@@ -8,6 +8,7 @@ from ...flags.values import Flag, Parser, booleans, integers, kernels_flag, look
 from ..config import SPLIT_MODES
 from ..families.catalog import FAMILIES
 from ..instructions import TCGEN05_SCHEDULES
+from ..scales import BLOCK_SIZES
 from .kernel_names import read_name
 
 _SIZE = integers(most=4096)
@@ -102,15 +103,8 @@ REPORT_FLAGS = [
     # It only lets cutlass_profiler run kernels for reordered weights, and ours all are.
     Flag("enable_sm90_mixed_dtype_shuffle_test", booleans, "", "", is_switch=True),
     *(Flag(f"cluster_{axis}_fallback", integers(0), "", "") for axis in "mnk"),
-    *(
-        Flag(
-            f"scale_vec_size_{axis}",
-            _only(size, "block scales are 1x128 for A and 128x128 for B"),
-            "",
-            "",
-            implies=OTHER_NAMES["blockwise_gemm"],
-        )
-        for axis, size in (("m", "1"), ("n", "128"))
+    Flag(
+        "scale_vec_size_m", _only("1", BLOCK_SIZES), "", "", implies=OTHER_NAMES["blockwise_gemm"]
     ),
     Flag("min_cc", integers(0), "", ""),
     Flag("max_cc", integers(0), "", ""),

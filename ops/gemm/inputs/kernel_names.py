@@ -187,6 +187,7 @@ class _Reader:
             f"([abcd])({'|'.join(_ACTIVATIONS)})": self._transform,
             f"({'|'.join(_EPILOGUE_FLAGS)})([a-z]+)": self._epilogue,
             r"groups([1-9]\d{1,3})|grouped": self._grouped,
+            r"eachcolumn": lambda: self.fixed.update(scale_vec_size_n=1),
             r"kgroups": self._grouped_along_k,
             _SCALED: self._scaled,
             r"blockwise": lambda: self.fixed.update(scales="block"),

@@ -9,7 +9,7 @@ from ...errors import Refusal
 from ...flags.problem_fields import ProblemFlag
 from ...flags.values import booleans, integers
 from ..operands import Content, Extent, K, Matrix, N, OperandRole, Storage
-from ..scales import GROUP, MICRO, NONE, SCALE_BLOCK, microscale_block
+from ..scales import BLOCK_SIZES, GROUP, MICRO, NONE, SCALE_BLOCK, microscale_block
 from .layout import LARGEST_GRANULE, STEP, WeightFormat
 
 WIDE = (F16, BF16)
@@ -56,7 +56,7 @@ def completed_scales(flags: Mapping[str, Any], a: DType, b: DType) -> dict[str, 
         size = None
     elif size:
         rule = {
-            "block": "block scales are 1x128 for A and 128x128 for B",
+            "block": BLOCK_SIZES,
             MICRO: f"{a} inputs have a microscale for every {microscale_block(a)} values of k",
         }.get(scales, f"--scales={scales} has no groups along k")
         raise Refusal(f"--{GROUP_SIZE_FLAG.name}={size}: {rule}", {GROUP_SIZE_FLAG.name: None})

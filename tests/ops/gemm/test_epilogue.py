@@ -135,7 +135,18 @@ def test_cutlass_profilers_blockwise_gemm_means_block_scales(tileprof, flags):
     (row,) = tileprof(flags, "--mode=enumerate", "--format=csv").rows
     assert row["scales"] == "block"
     assert "means --scales=block" in tileprof(flags, "--scales=row", "--mode=enumerate").err
-    assert "1x128 for A" in tileprof(flags, "--scale_vec_size_n=1", "--mode=enumerate").err
+    assert "1x128 for A" in tileprof(flags, "--scale_vec_size_n=64", "--mode=enumerate").err
+
+
+def test_block_scales_may_be_for_single_columns(tileprof):
+    line = "gemm --m=64 --n=200 --k=300 --cta_m=64 --cta_n=64 --mode=enumerate --format=csv"
+    blocks, columns = tileprof(line, "--scale_vec_size_n=128,1").rows
+    assert blocks == tileprof(line, "--scales=block").rows[0]
+    assert int(columns["Bytes"]) - int(blocks["Bytes"]) == 4 * 3 * (200 - 2)
+    (named,) = tileprof(line, f"--kernels={columns['Operation']}").rows
+    assert (named["scales"], named["scale_vec_size_n"]) == ("block", "1")
+    gated = tileprof(line, "--scale_vec_size_n=1", "--activation=swiglu")
+    assert "needs block scales of 128 columns" in gated.err
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,11 @@ def reasons(line, changed=lambda arguments: arguments):
 
 
 @pytest.mark.parametrize(
-    "line", [x for x in accepted(draw_grouped, 24, 5) if case(x).problem.stored_bytes < 1e7]
+    "line",
+    [
+        *(x for x in accepted(draw_grouped, 24, 5) if case(x).problem.stored_bytes < 1e7),
+        "gemm group_sizes=30+0+9 n=136 k=300 scale_vec_size_n=1 swap_ab=1 cta_m=64 cta_n=64",
+    ],
 )
 def test_a_right_result_passes_both_checks(line):
     assert reasons(line) == ("", "")

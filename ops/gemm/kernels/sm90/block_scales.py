@@ -23,7 +23,10 @@ LANES = 32
 
 
 class ScaleTensors(NamedTuple):
-    """scale_a is (m, k blocks) and scale_b is (k blocks, n blocks). Both are column-major."""
+    """scale_a is (m, k blocks) and scale_b is (k blocks, n blocks). Both are column-major.
+
+    Where each column has its own, scale_b is (k blocks, n) and row-major, and so lies as scale_a.
+    """
 
     shape: ProblemShape
     activations: TensorRef
@@ -37,7 +40,7 @@ def scale_tensors(kernel: Sm90Kernel, args: GemmArguments) -> ScaleTensors | Non
 
 
 class _Source(NamedTuple):
-    """A lane's first entry of one side of a tile. Only a side of A has more, 32 rows apart."""
+    """A lane's first entry of one side of a tile. Any more are 32 positions apart."""
 
     address: Any
     step: Any  # In bytes, from one block of k to the next.
@@ -63,12 +66,13 @@ class ScaleStages(Fixed):
         kernel, shape, found = self.kernel, self.tensors.shape, []
         for side, corner in enumerate(place.corner(kernel)):
             position = corner + self.lane * self.plan.granules[side]
-            if side == kernel.weights_side:
-                tensor = self.tensors.weights
+            tensor = (
+                self.tensors.weights if side == kernel.weights_side else self.tensors.activations
+            )
+            if side == kernel.weights_side and not kernel.operands.scales_each_column:
                 across = weights_index(kernel, side, position, shape[side]) >> log2(SCALE_BLOCK)
                 index, step = Int64(across) * tensor.pitch, 4
             else:
-                tensor = self.tensors.activations
                 index, step = Int64(position), tensor.pitch * 4
             address = tensor.address + (Int64(place.batch) * tensor.stride + index) * 4
             found.append(_Source(memory.kept(address), step, memory.kept(shape[side] - position)))
