@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from .api import load, patch, profile, record, tune, unpickle
+    from .api import from_pretrained, load, patch, profile, record, tune, unpickle
     from .nn.callables import Gemm, Linear, Transpose, linear
     from .nn.models.conv1d import PatchedConv1D
     from .nn.models.experts import PatchedConfig
+    from .nn.models.packed import PackedLinear, PackedMLP
     from .nn.patching import PatchedLinear, PatchReport, unpatch
     from .nn.weights import PackedWeight, pack
     from .ops.errors import MachineError, Refusal
@@ -19,6 +20,8 @@ __all__ = [
     "Gemm",
     "Linear",
     "MachineError",
+    "PackedLinear",
+    "PackedMLP",
     "PackedWeight",
     "PatchReport",
     "PatchedConfig",
@@ -28,6 +31,7 @@ __all__ = [
     "Transpose",
     "cooperative_gemm",
     "cooperative_gemm_accumulate",
+    "from_pretrained",
     "linear",
     "load",
     "pack",
@@ -44,6 +48,8 @@ _HOMES = {
     **dict.fromkeys(("load", "patch", "profile", "record", "tune", "unpickle"), ".api"),
     **dict.fromkeys(("Gemm", "Linear", "Transpose", "linear"), ".nn.callables"),
     **dict.fromkeys(("PatchReport", "PatchedLinear", "unpatch"), ".nn.patching"),
+    "from_pretrained": ".api",
+    **dict.fromkeys(("PackedLinear", "PackedMLP"), ".nn.models.packed"),
     "PatchedConfig": ".nn.models.experts",
     "PatchedConv1D": ".nn.models.conv1d",
     **dict.fromkeys(("PackedWeight", "pack"), ".nn.weights"),

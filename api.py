@@ -146,6 +146,22 @@ def patch(
     return patching.patch(model, Linear(recipe), m)
 
 
+def from_pretrained(
+    folder: str | os.PathLike[str], *, device: Any = "cuda", dtype: Any = None
+) -> nn.Module:
+    """The transformers model of a quantized checkpoint, with its layers on tileprof's kernels.
+
+    Quantized weights are packed one layer at a time, and the other layers are patched. Only the
+    folder's JSON and safetensors are read. `dtype` is that of the activations and wide weights: by
+    default the config's, if that is float16, and else bfloat16.
+    """
+    from .nn.pretrained.loading import load_model
+
+    if not isinstance(folder, str | os.PathLike):
+        raise Refusal(f"give a checkpoint's folder, not {type(folder).__name__}")
+    return load_model(Path(folder).expanduser(), device, dtype)
+
+
 def backend(
     graph: Any, inputs: Any, *, mode: str | None = None, options: Mapping[str, Any] | None = None
 ) -> Any:

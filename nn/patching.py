@@ -43,6 +43,7 @@ def patch(model: nn.Module, linear: Linear, m: int | Iterable[int] | None) -> Pa
         try:
             if layer in bypassed:
                 raise Refusal(bypassed[layer])
+            kind.require_usual(layer)
             products = kind.products(layer)
             problems |= {x: x.problem(route) for x in products if x not in problems}
             reasons = _reasons(kind.weights(layer)[0], [problems[x] for x in products], route)

@@ -6,11 +6,14 @@ from ...ops.errors import Refusal
 from ..building import forget
 from .dense import LINEAR
 from .layer_kind import Kind, is_derived
+from .packed import PACKED, PackedLinear
 
 
 def kind_of(layer: nn.Module) -> Kind | None:
     if isinstance(layer, nn.Linear):
         return LINEAR
+    if isinstance(layer, PackedLinear):
+        return PACKED
     if is_derived(layer, "transformers.pytorch_utils", "Conv1D"):
         from .conv1d import CONV1D
 

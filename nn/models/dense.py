@@ -70,11 +70,13 @@ class Dense(Kind):
     def weights(self, layer: Any) -> list[Weight]:
         return [layer.weight]
 
-    def products(self, layer: Any) -> list[Product]:
+    def require_usual(self, layer: Any) -> None:
         if type(layer) not in (self.original, self.patched):
             name = type(layer).__name__.replace(self.patched.__name__, self.original.__name__)
             raise Refusal(f"it is a {name}, which may compute something else")
         require_own_forward(layer, self.original, self.patched)
+
+    def products(self, layer: Any) -> list[Product]:
         require_plain(weight := layer.weight)
         return [Product.of(weight.T if self.is_transposed else weight, layer.bias)]
 

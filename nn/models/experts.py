@@ -4,7 +4,7 @@ from inspect import getclosurevars, isfunction
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch._C import _is_any_autocast_enabled
 from torch.autograd import forward_ad
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
@@ -72,9 +72,11 @@ def fused_activation(layer: Any) -> str | None:
     return activation_of(lambda x: _activated(layer, x), _operands(layer, own[0])[0].shape[1])
 
 
-def _takes(x: Tensor, weight: Any) -> bool:
-    if isinstance(weight, PackedWeight):
-        return True
+def _is_packed(layer: Any) -> bool:
+    return any(isinstance(getattr(layer, name), PackedWeight) for name in weight_names(layer))
+
+
+def _takes(x: Tensor, weight: Tensor) -> bool:
     if _is_any_autocast_enabled() and torch.get_autocast_dtype(x.device.type) != weight.dtype:
         return False
     return is_ours(x, weight) and weight.dtype in _TYPES and forward_ad._current_level < 0
@@ -86,7 +88,8 @@ def _forward(
     config, names = layer.config, weight_names(layer)
     if not isinstance(config, PatchedConfig):
         raise Refusal("give the model to tileprof.patch, which names the implementation itself")
-    if not _takes(hidden_states, held := getattr(layer, names[0])):
+    held = getattr(layer, names[0])
+    if not (_is_packed(layer) or _takes(hidden_states, held)):
         own = config.original._experts_implementation, type(layer).forward.__wrapped__
         forward = ALL_EXPERTS_FUNCTIONS.get_interface(*own)
         return forward(layer, hidden_states, top_k_index, top_k_weights)
@@ -122,17 +125,6 @@ def _original_config(layer: Any) -> Any:
     return layer.config.original if isinstance(layer.config, PatchedConfig) else layer.config
 
 
-def require_interface(layer: nn.Module) -> None:
-    forward = type(layer).forward
-    used = getclosurevars(forward).nonlocals.values() if isfunction(forward) else ()
-    if not any(x is ALL_EXPERTS_FUNCTIONS for x in used):
-        raise Refusal(f"it is a {type(layer).__name__}, whose forward is its own")
-    require_own_forward(layer, type(layer))
-    for name, value in vars(layer).items():
-        if name.startswith(("has_", "is_")) and value is True and name not in _KNOWN:
-            raise Refusal(f"it sets {name}, which tileprof does not know")
-
-
 class _Experts(Kind):
     def sizes(self, layer: Any) -> list[tuple[int, int]]:
         return [tuple(_operands(layer, name)[0].shape[1:]) for name in weight_names(layer)]
@@ -140,8 +132,17 @@ class _Experts(Kind):
     def weights(self, layer: Any) -> list[Weight]:
         return [getattr(layer, name) for name in weight_names(layer)]
 
+    def require_usual(self, layer: Any) -> None:
+        forward = type(layer).forward
+        used = getclosurevars(forward).nonlocals.values() if isfunction(forward) else ()
+        if not any(x is ALL_EXPERTS_FUNCTIONS for x in used):
+            raise Refusal(f"it is a {type(layer).__name__}, whose forward is its own")
+        require_own_forward(layer, type(layer))
+        for name, value in vars(layer).items():
+            if name.startswith(("has_", "is_")) and value is True and name not in _KNOWN:
+                raise Refusal(f"it sets {name}, which tileprof does not know")
+
     def products(self, layer: Any) -> list[Product]:
-        require_interface(layer)
         for weight in self.weights(layer):
             require_plain(weight)
             if weight.dtype not in _TYPES:
@@ -150,7 +151,7 @@ class _Experts(Kind):
         fused = layer.config.fused if isinstance(up[0], PackedWeight) else fused_activation(layer)
         try:
             Product.of(*up, fused).problem(LinearRoute())
-        except Refusal:  # No kernel has a gate on transposed weights.
+        except Refusal:  # No kernel has a gate on wide weights that are transposed.
             fused = None
         return [Product.of(*up, fused), Product.of(*down)]
 
@@ -166,7 +167,7 @@ class _Experts(Kind):
         layer.config = PatchedConfig(_original_config(layer), linear, products[0].activation)
 
     def unpatch(self, layer: Any) -> None:
-        if not isinstance(layer.down_proj, PackedWeight):
+        if not _is_packed(layer):
             layer.config = _original_config(layer)
 
 

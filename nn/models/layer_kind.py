@@ -25,8 +25,11 @@ class Kind(ABC):
         """Return those of its products, as it holds them."""
 
     @abstractmethod
-    def products(self, layer: Any) -> list[Product]:
+    def require_usual(self, layer: Any) -> None:
         """Raise Refusal if the layer may compute something else than our kernels would."""
+
+    @abstractmethod
+    def products(self, layer: Any) -> list[Product]: ...
 
     def rows_per_token(self, layer: Any) -> int:
         return 1

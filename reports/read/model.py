@@ -33,13 +33,15 @@ def model_entries(
 
 def _fields(config: Path, name: str | None) -> Mapping[str, Any] | None:
     path = config.with_name(name) if name else config
-    if not path.exists():
-        return None
+    return read_fields(path, "--model: ") if path.exists() else None
+
+
+def read_fields(path: Path, flag: str = "") -> Mapping[str, Any]:
     written = read_text(path)
     try:
         fields = json.loads(written)
     except (ValueError, RecursionError) as error:
-        raise Refusal(f"--model: {path} is not JSON: {error}") from None
+        raise Refusal(f"{flag}{path} is not JSON: {error}") from None
     return fields if isinstance(fields, dict) else {}
 
 

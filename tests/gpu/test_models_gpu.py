@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import tileprof as api
-from small_models import assert_as_exact, inputs_of, model_of, output
+from checkpoints import FORMATS
+from small_models import assert_as_exact, inputs_of, model_of, output, quantized, saved
 from tileprof.api import backend
 from tileprof.nn.torch_ops import dispatcher
 from tileprof.profiles.call import dispatch
@@ -77,6 +78,38 @@ def test_patched_experts_compile_whole(name, kernels):
     found = output(torch.compile(model, backend=backend, fullgraph=True), x := inputs_of(plain))
     assert [x.is_gated for x in kernels if x.is_grouped] == [name == "qwen3_moe", False] * 2
     assert_as_exact(found, plain, x)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize(
+    ("name", "form", "narrow"),
+    [("llama", "int4", 12), ("gpt_oss", None, 4), ("qwen3_moe", "awq", 12)],
+)
+def test_a_checkpoint_runs_as_its_decoded_weights(
+    name, form, narrow, is_compiled, kernels, tmp_path
+):
+    plain = model_of(name)
+    model = api.from_pretrained(
+        saved(tmp_path, *quantized(plain, FORMATS.get(form))), device=DEVICE
+    )
+    call = torch.compile(model, backend=backend, fullgraph=True) if is_compiled else model
+    found = output(call, x := inputs_of(model))
+    packed = [kernel for kernel in kernels if kernel.operands.weights]
+    assert (len(packed), sum(kernel.is_gated for kernel in packed)) == (narrow, 2)
+    assert_as_exact(found, plain.to(DEVICE), x)
+
+
+def test_a_checkpoint_generates_and_runs_in_a_cuda_graph(tmp_path):
+    stored = quantized(model_of("llama", blocks=1, use_cache=False), FORMATS["int4"])
+    model = api.from_pretrained(saved(tmp_path, *stored), device=DEVICE)
+    expected = output(model, x := inputs_of(model, length=1))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = output(model, x)
+    graph.replay()
+    torch.testing.assert_close(found, expected, rtol=2**-7, atol=2**-7)
+    assert model.generate(x, max_new_tokens=2, use_cache=True)[:, 1].equal(
+        expected[:, 0].argmax(-1)
+    )
 
 
 def experts_of(name):

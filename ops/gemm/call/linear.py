@@ -155,8 +155,8 @@ def _readable(name: str, x: Tensor, call: GemmCall) -> Tensor:
 
 
 def is_lost(row: BestRow) -> bool:
-    """Return whether the row shows torch to be faster."""
-    return row.speedup is not None and row.speedup < 1
+    """Return whether the row shows torch to be faster. torch would first decode narrow weights."""
+    return row.speedup is not None and row.speedup < 1 and not row.problem.has_narrow_weights
 
 
 def require_gain(p: GemmProblem, rows: Sequence[BestRow], card: Card) -> None:

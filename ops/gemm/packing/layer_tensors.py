@@ -8,7 +8,7 @@ from torch import Tensor
 from ...errors import Refusal
 
 # They scale inputs, keys and values for kernels that quantize those. Here they keep their 16 bits.
-_NOT_OF_WEIGHTS = (
+NOT_OF_WEIGHTS = (
     *("input_scale", "input_zero_point", "input_global_scale", "input_scale_ub"),
     *("k_scale", "v_scale", "output_scale"),
 )
@@ -79,7 +79,7 @@ class LayerTensors:
         return self._left[name].dtype if name in self._left else None
 
     def require_all_taken(self) -> None:
-        if left := [name for name in self._left if name not in _NOT_OF_WEIGHTS]:
+        if left := [name for name in self._left if name not in NOT_OF_WEIGHTS]:
             raise Refusal(f"{self.full_name(left[0])} is no tensor of a layer in this format")
 
 

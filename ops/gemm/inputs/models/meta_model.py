@@ -1,4 +1,4 @@
-"""The model that transformers builds from a config, with no weights. Only this imports it."""
+"""The model that transformers builds from a config, with no weights."""
 
 import copy
 import logging
@@ -73,13 +73,13 @@ class MetaModel:
         text = fields.get("text_config")
         fields = _with_head(fields)
         try:
-            self.module = _model(fields)
+            self.module = meta_module(fields)
         except _Unavailable as error:
             if not _config_class(text):
                 raise
             notice(f"Only the config's text_config is listed, since {error}")
             fields = text  # type: ignore[assignment]
-            self.module = _model(fields)
+            self.module = meta_module(fields)
         if "auto_map" in fields:
             notice(
                 f"The code in the config's auto_map is not run. These are the layers of "
@@ -133,7 +133,7 @@ def _with_head(fields: Fields) -> Fields:
     return fields
 
 
-def _model(fields: Fields) -> Any:
+def meta_module(fields: Fields) -> Any:
     if not (kind := _config_class(fields)):
         own = "; its auto_map names code, which tileprof never runs" * ("auto_map" in fields)
         raise _Unavailable(

@@ -1,0 +1,1 @@
+"""`tileprof.from_pretrained`: from a quantized checkpoint's folder to a model on our kernels."""
