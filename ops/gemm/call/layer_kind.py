@@ -23,7 +23,7 @@ _SHOWN = {"a": "x", "b": "weight"}
 
 
 def has_aligned_rows(x: Tensor) -> bool:
-    steps = (step * x.itemsize % TMA_ALIGN == 0 for step in x.stride()[:-1])
+    steps = (step and step * x.itemsize % TMA_ALIGN == 0 for step in x.stride()[:-1])
     return x.is_contiguous() or (x.stride(-1) == 1 and all(steps))
 
 

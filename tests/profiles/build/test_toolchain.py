@@ -31,7 +31,7 @@ NEWER_X86 = re.compile(r"\t(v\w+|k\w+|(sh[lr]|sar|ror|mul)x|andn|bextr|bzhi|[lt]
 def test_a_kernel_builds_for_each_target_with_plain_host_code(tileprof, tmp_path, arch, targets):
     run = tileprof(f"gemm --arch={arch} --cta_m=32 --cta_n=32 --cache-dir", tmp_path)
     assert run.code == 0, run.err
-    assert run.err.count("No kernel uses the instructions") == (arch != "sm_87")
+    assert run.err.count("uses the instructions") == (arch != "sm_87")
     (entry,) = tmp_path.glob(f"*-cu1?-{platform.machine()}/*/*.zip")
     artifact = Artifact.from_bytes(entry.read_bytes())
     assert re.search(rf"\.target sm_({targets})\b", artifact.ptx)

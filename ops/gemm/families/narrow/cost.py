@@ -27,9 +27,9 @@ class NarrowConstants(NamedTuple):
 
     # A launch.
     start: float = 3000
-    cluster: float = 400
-    consumer: float = 100
-    fill: float = 0.5  # Steps before the pipeline is full.
+    cluster: float = 380
+    consumer: float = 96
+    fill: float = 0.44  # Steps before the pipeline is full.
     ring_byte: float = 0.002  # The more loads are in flight, the later the first one lands.
     groups: float = 2000
     group_tile: float = 300  # Finding a tile's group.
@@ -37,47 +37,47 @@ class NarrowConstants(NamedTuple):
     overlapped_beside: float = 500  # and more if the next launch's blocks fit beside this one's.
     repack: float = 3600
     # A step, which is the slowest of several limits.
-    instruction: float = 18  # The least that a wgmma takes.
+    instruction: float = 17  # The least that a wgmma takes.
     lone_mma: float = 0.15  # A share more, with no other warpgroup to fill the gaps.
-    stall: float = 0.4  # Of the tensor cores, for each instruction that decodes,
+    stall: float = 0.47  # Of the tensor cores, for each instruction that decodes,
     stall_columns: float = 64  # and less past so many tokens.
-    decode: float = 1.3  # For each instruction that decodes.
+    decode: float = 1.1  # For each instruction that decodes.
     issue: float = 3  # For each wgmma.
     batch: float = 8
     step: float = 20  # For each warpgroup.
-    chain_decode: float = 2.2  # The same three, as one warp meets them, one after another.
-    chain_batch: float = 40
-    chain_step: float = 80
-    received_byte: float = 0.012
-    outside_line: float = 3  # A line of tokens past the last, which TMA fills with zeros.
+    chain_decode: float = 2.1  # The same three, as one warp meets them, one after another.
+    chain_batch: float = 39
+    chain_step: float = 81
+    received_byte: float = 0.0095
+    outside_line: float = 2.9  # A line of tokens past the last, which TMA fills with zeros.
     load: float = 25  # For each that the producer issues.
-    latency: float = 1200
-    held: float = 1.3  # The steps for which a stage is held.
-    step_blend: float = 4  # A power.
+    latency: float = 1400
+    held: float = 1.2  # The steps for which a stage is held.
+    step_blend: float = 3.5  # A power.
     # A tile's epilogue.
-    tile: float = 1200
-    stored_byte: float = 0.02
+    tile: float = 2000
+    stored_byte: float = 0.039
     deferred_byte: float = 0.004
     direct_byte: float = 0.07
     activation: float = 0.5
-    exchange: float = 100  # For each further team along k,
-    exchange_byte: float = 0.02  # and for its sums.
+    exchange: float = 77  # For each further team along k,
+    exchange_byte: float = 0.018  # and for its sums.
     # The whole GPU.
     l2_byte: float = 0.012  # For each SM.
     parted: float = 0.1  # The share of a group's weights that each further reader fetches again.
-    blend: float = 4  # A power.
+    blend: float = 4.6  # A power.
     # Adding up parts.
-    split: float = 2000
-    split_byte: float = 0.06
-    slice: float = 25
+    split: float = 2500
+    split_byte: float = 0.082
+    slice: float = 26
     second_kernel: float = 700
-    cluster_split: float = 400
-    cluster_split_byte: float = 0.04
-    cluster_wave: float = 2700
-    stream: float = 3000
-    stream_byte: float = 0.09
+    cluster_split: float = 370
+    cluster_split_byte: float = 0.045
+    cluster_wave: float = 1800
+    stream: float = 3300
+    stream_byte: float = 0.13
     # Energies, as in `CardConstants`.
-    mma_energy: float = 1.0
+    mma_energy: float = 1.1
     decode_energy: float = 0.2
     received_energy: float = 0.004
     l2_energy: float = 0.003

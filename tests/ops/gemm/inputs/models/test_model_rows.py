@@ -187,7 +187,9 @@ def test_only_layers_with_one_input_are_fused(run):
 
 def test_an_activation_that_no_epilogue_has_is_left_out_and_named(run):
     done = run({**MIXTRAL, **SMALL, "model_type": "gpt_oss"})
-    assert layers(done, "bias", "d_transform")["expert_gate_up"] == "n identity"
+    assert layers(done, "bias", "d_transform")["expert_gate_up"] == "n swiglu_clamped"
+    done = run({**MIXTRAL, **SMALL, "hidden_act": "mish"})
+    assert layers(done, "bias", "d_transform")["expert_gate_up"] == "none identity"
     assert "activation of expert_gate_up" in done.err
 
 
