@@ -21,6 +21,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ..ops.binding import Route
 from ..ops.errors import Refusal
+from ..ops.gemm.call.gradient_route import GradientRoute
 from ..ops.gemm.call.linear import LinearRoute
 from ..ops.gemm.call.route import GemmRoute, RouteOptions, cases_for
 from ..ops.gemm.operands import TMA_ALIGN
@@ -93,6 +94,25 @@ class _Callable:
         return f"<tileprof.{type(self).__name__} for {first.size_label} {first.kind_label}{more}>"
 
 
+class _GradientProducts:
+    """They run the products of a callable's backward pass, and of their own."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        route = GradientRoute(recipe.rows, RouteOptions(recipe.use_pdl), products=self)
+        self._key, self._run = recipe.digest("gradients"), Dispatcher(route, recipe.folder).call
+        register(self._key, route, recipe.folder)
+
+    def __call__(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor | None
+    ) -> Tensor:
+        if _needs_op():
+            return torch.ops.tileprof.linear(x, weight, bias, None, self._key, None, offsets)
+        return self._run(
+            [x, weight, bias, offsets, None, None, None, None, None, None],
+            (None, None, None, False),
+        )
+
+
 def _options(recipe: Recipe) -> RouteOptions:
     return RouteOptions(recipe.use_pdl, recipe.constant_b, recipe.one_kernel)
 
@@ -121,7 +141,9 @@ class Gemm(_Callable):
 
     def __init__(self, plain: Plain, m: int | Iterable[int] | None = None) -> None:
         recipe = Recipe.read(GEMM, plain)
-        super().__init__(recipe, GemmRoute(recipe.rows, _options(recipe)))
+        super().__init__(
+            recipe, GemmRoute(recipe.rows, _options(recipe), _GradientProducts(recipe))
+        )
         problems = [row.problem for row in recipe.rows]
         self._types = tuple({torch_type(p.a.dtype) for p in problems if p.a.dtype == p.d.dtype})
         self._for_new_b = Gemm({**plain, "constant_b": False}) if recipe.constant_b else None
@@ -188,7 +210,8 @@ class Linear(_Callable):
 
     def __init__(self, plain: Plain) -> None:
         recipe = Recipe.read(GEMM, plain)
-        super().__init__(recipe, LinearRoute(recipe.rows, _options(recipe), recipe.yields))
+        route = LinearRoute(recipe.rows, _options(recipe), recipe.yields, _GradientProducts(recipe))
+        super().__init__(recipe, route)
         self._for_new_b = Linear({**plain, "constant_b": False}) if recipe.constant_b else None
 
     @property
@@ -243,7 +266,8 @@ def linear(
     The cost model picks the kernel, which is built at the first call that needs it. `activation` is
     a name that `--activation` takes. A gate's weight holds the gate half and then the up half.
     `tileprof.pack` makes a weight of 4 or 8 bits. With `offsets`, the int32 rows of x at which
-    the experts' groups end, the weight is (experts, n, k) and the bias is (experts, n).
+    the experts' groups end, the weight is (experts, n, k) and the bias is (experts, n). If it is
+    one matrix, they cut k instead: `linear(dy.T, x.T, offsets=ends)` is each expert's gradient.
     """
     return _LINEAR.call(x, weight, bias, activation, offsets)
 

@@ -47,7 +47,7 @@ class ResultSpec(NamedTuple):
 class Computation(ABC):
     """What a call computes, whichever kernel runs it. It holds no tensors.
 
-    `in_torch` and `gradients` use torch's own ops, so that torch can differentiate them in turn.
+    `in_torch` uses torch's own ops, and `gradients` any that torch can differentiate in turn.
     They raise Refusal where the call has no derivative.
     """
 
@@ -62,6 +62,13 @@ class Computation(ABC):
         self, saved: Tensors, grads: Sequence[torch.Tensor], needed: Collection[str]
     ) -> Tensors:
         """Return those of the needed inputs, in any type and in any shape of the right size."""
+
+    def steps(self, inputs: Tensors) -> Callable[[Tensors], Any] | None:
+        """Return a function of such inputs that is to replace the launch, if they need gradients.
+
+        It is made of differentiable calls, which keep what the launch would have to compute again.
+        """
+        return None
 
     def saved(self, needed: Collection[str]) -> Collection[str]:
         """Return the inputs that those gradients read."""

@@ -100,8 +100,8 @@ def _turned(place: Node, b: Node) -> Node:
 
 def _with_scales(node: Node, given: dict[str, Any]) -> Call:
     a, b, offsets = given["self"], given["mat2"], given.get("offs")
-    if (value(a).dim(), value(b).dim()) != (2, 2 + (offsets is not None)):
-        raise Refusal("its groups do not cut m")
+    if value(a).dim() != 2 or (value(b).dim() != 2 and offsets is None):
+        raise Refusal("its groups cut neither m nor k")
     call = Call(a, _turned(node, b), given.get("bias"), offsets)
     if "scale_a" not in given:
         if value(node).dtype != value(a).dtype:
@@ -137,7 +137,10 @@ class Chooser:
     def choice(self, call: Call) -> Choice:
         """Raise Refusal where torch is to keep the call."""
         given = {name: value(x) for name, x in call._asdict().items() if isinstance(x, Node)}
-        if not all(isinstance(x, int) for x in given["b"].shape):
+        *others, k = given["b"].shape
+        if not (
+            all(isinstance(x, int) for x in others) and (isinstance(k, int) or k.node.has_hint())
+        ):
             raise Refusal("its n or k is dynamic")
         tensors = {name: _at_present_sizes(x) for name, x in given.items()}
         forms = ((name, x.shape, x.stride(), x.dtype) for name, x in tensors.items())
@@ -149,6 +152,8 @@ class Chooser:
                 self._found[key] = refusal
         if isinstance(found := self._found[key], Refusal):
             raise Refusal(found.reason)
+        if not (isinstance(k, int) or any_m.has_any_k(found.case.problem)):
+            raise Refusal("its n or k is dynamic")
         return found
 
 

@@ -79,7 +79,7 @@ def _take(node: Node, key: str, chooser: Chooser) -> None:
     call = read_call(node, key)
     chooser.choice(call)
     new, shape = put_before(node, PRODUCT, *call), value(node).shape
-    if len(shape) != 2:
+    if len(shape) != value(new).dim():
         x = node.args[0]
         sizes = [
             size if isinstance(size, int) else put_before(node, aten.sym_size.int, x, i)

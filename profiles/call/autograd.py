@@ -23,11 +23,15 @@ class Recorder:
         self.saved_places = [names.index(name) for name in self.saved]
         copied = computation.saved_as_copies(self.needed)
         self._copied = [names.index(name) for name in copied if name in given]
+        self._steps = computation.steps(given)
 
     def call(self, run: Callable[[list[Any]], Any], tensors: list[Any]) -> Any:
         """Return `run(tensors)`."""
         if not torch.is_grad_enabled():
             return run(tensors)
+        if self._steps:
+            named = zip(self.names, tensors, strict=True)
+            return self._steps({name: x for name, x in named if x is not None})
         inputs = [*tensors]
         for number in self._copied:
             inputs[number] = inputs[number].clone()

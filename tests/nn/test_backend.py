@@ -154,6 +154,23 @@ class Block(nn.Module):
         return x + self.down(functional.silu(self.gate(x)) * self.up(x))
 
 
+@pytest.mark.parametrize("is_ours", [False, True])
+@pytest.mark.parametrize(("experts", "taken"), [((), 3), ((2,), 2)])
+def test_one_backward_graph_serves_any_number_of_tokens(is_ours, experts, taken, launched):
+    def in_torch(x, weight, offsets):
+        return torch._grouped_mm(x, weight.mT, offsets) if experts else linear(x, weight)
+
+    compiled = Compiled(api.linear if is_ours else lambda x, w, offsets: in_torch(x, w, offsets))
+    weight = (random(*experts, N, K) / 8).requires_grad_()
+    for tokens in (24, 32):
+        x, grad = random(tokens, K).requires_grad_(), random(tokens, N)
+        torch._dynamo.mark_dynamic(x, 0)
+        ends = torch.tensor([8, tokens], dtype=torch.int32) if experts else None
+        both = (f(x, weight, offsets=ends) for f in (compiled.run, in_torch))
+        assert_close(*(torch.autograd.grad(y, [x, weight], grad) for y in both))
+    assert (len(compiled.calls), len(launched)) == (taken, 2 * taken)
+
+
 @pytest.mark.parametrize("is_patched", [False, True])
 @torch.no_grad()
 def test_one_graph_serves_any_size_and_sees_a_changed_weight(is_patched, launched, built):

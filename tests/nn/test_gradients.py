@@ -5,8 +5,11 @@ import torch
 from torch.nn.functional import gelu, silu
 
 import tileprof as api
+from tileprof.ops.gemm.choose import any_m
+from tileprof.ops.hardware.targets import TARGETS, known_cards
+from tileprof.profiles.call import gpu
 
-pytestmark = pytest.mark.usefixtures("launched")
+pytestmark = pytest.mark.usefixtures("launched", "any_kernel")
 SIZES = {"m": 24, "n": 32, "k": 64}
 
 
@@ -42,6 +45,79 @@ def test_gradients_are_those_of_the_same_layer_in_torch(flags, shapes, finish):
     leaves, grad = [x, weight, *others.values()], leaf(*ours.shape).detach()
     found, expected = (torch.autograd.grad(y, leaves, grad) for y in (ours, theirs))
     torch.testing.assert_close(found, expected, rtol=2**-7, atol=2**-6)
+
+
+def products(launches):
+    """Each launch's A and B as in its kernel's name, and its activation."""
+    operands = (x.kernel.operands.swapped if x.kernel.swapped else x.kernel.operands for x in launches)
+    return [f"{'nt'[o.a.inner]}{'tn'[o.b.inner]} {o.epilogue.d_transform}" for o in operands]
+
+
+@pytest.mark.parametrize(
+    ("k", "forward"), [(64, ["tn swiglu", "tn identity"]), (256, ["tn identity"])]
+)
+def test_a_gate_keeps_its_argument_where_a_second_product_would_cost_more(launched, k, forward):
+    x, weight, bias = leaves = leaf(2, 12, k), leaf(32, k), leaf(32)
+    gate, up = (x.float() @ weight.float().T + bias).chunk(2, -1)
+    both = (api.linear(*leaves, "swiglu"), (silu(gate) * up).bfloat16())
+    for found, expected in zip(*(torch.autograd.grad(y.sum(), leaves) for y in both), strict=True):
+        assert (found - expected).norm() < 2**-7 * expected.norm()
+    assert products(launched) == [*forward, "tt identity", "nt identity"]
+
+
+def test_a_weights_gradient_has_one_choice_for_an_octave_of_tokens(launched):
+    weight = leaf(32, 64)
+    any_m._for_octave_of_k.cache_clear()
+    for tokens in (17, 23, 32):
+        x = leaf(tokens, 64).detach()
+        (found,) = torch.autograd.grad(api.linear(x, weight).sum(), weight)
+        assert found.equal(x.sum(0).expand(32, 64))
+    assert len({x.kernel for x in launched[1::2]}) == any_m._for_octave_of_k.cache_info().misses == 1
+
+
+@pytest.mark.parametrize("lack", ["wgmma", "compiler"])
+def test_torch_keeps_the_gradients_that_would_not_gain_or_cannot_be_built(
+    launched, monkeypatch, lack
+):
+    x, weight = leaf(24, 64), leaf(32, 64)
+    y = api.linear(x, weight)
+    if lack == "wgmma":
+        monkeypatch.setattr(gpu, "card_of", lambda _: known_cards(TARGETS["sm_80"])[0])
+    else:
+        monkeypatch.setattr(gpu, "can_run", lambda *_: lambda kernel: False)
+    found, expected = (torch.autograd.grad(z.sum(), [x, weight]) for z in (y, x @ weight.T))
+    assert (all(map(torch.equal, found, expected)), len(launched)) == (True, 1)
+
+
+def test_no_tokens_and_a_batch_of_gradients_go_to_torch():
+    x, weight, grads = leaf(24, 64), leaf(32, 64), leaf(2, 24, 32).detach()
+    (found,) = torch.autograd.grad(api.linear(x, weight), x, grads, is_grads_batched=True)
+    assert found.equal(grads @ weight)
+    api.linear(x[:0], weight).sum().backward()
+    assert weight.grad.equal(torch.zeros_like(weight))
+
+
+def test_experts_have_second_derivatives(launched):
+    sizes, leaves = [8, 0, 16], (leaf(24, 64), leaf(3, 32, 64), leaf(24, 32))
+    x, weight, grad = leaves
+    ours = api.linear(x, weight, offsets=torch.tensor(sizes).cumsum(0).int())
+    theirs = torch.cat([a @ b.T for a, b in zip(x.split(sizes), weight, strict=True)])
+
+    def second(y):
+        of_x, of_weight = torch.autograd.grad(y, [x, weight], grad, create_graph=True)
+        return torch.autograd.grad([of_x, of_weight], leaves, [x.detach(), weight.detach()])
+
+    torch.testing.assert_close(second(ours), second(theirs), rtol=2**-7, atol=2**-6)
+
+
+def test_offsets_cut_k_beside_a_weight_of_one_matrix(launched):
+    sizes, leaves = [8, 0, 16], (leaf(24, 32), leaf(24, 64))
+    ours = api.linear(*(x.T for x in leaves), offsets=torch.tensor(sizes).cumsum(0).int())
+    theirs = torch.stack([a.T @ b for a, b in zip(*(x.split(sizes) for x in leaves), strict=True)])
+    grad = leaf(3, 32, 64).detach()
+    found, expected = (torch.autograd.grad(y, leaves, grad) for y in (ours, theirs))
+    assert all(map(torch.equal, [ours, *found], [theirs, *expected]))
+    assert [x.kernel.operands.cuts_k for x in launched] == [True, False, False]
 
 
 def test_a_transposes_gradient_is_transposed():

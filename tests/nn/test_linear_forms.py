@@ -39,7 +39,8 @@ def test_experts_have_torchs_values_and_gradients(launched, activation, is_trans
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"weight": whole(24, 32)}, r"give \(experts, n, k\)"),
+        ({"weight": whole(24, 32)}, "where offsets cut k, x and weight must be transposes"),
+        ({"weight": whole(32)}, r"give \(experts, n, k\)"),
         ({"offsets": None}, r"give \(n, k\)"),
         ({"offsets": OFFSETS[:3]}, r"offsets has shape \(3,\), and must have \(4,\)"),
         ({"offsets": OFFSETS.long()}, "offsets has type torch.int64, and must have torch.int32"),

@@ -1,19 +1,25 @@
-"""A GEMM's value and gradients, by torch's own products and the epilogue's reference."""
+"""A GEMM's value in torch's own ops, and its gradients as further products."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import SymInt, Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 
 from ...binding import Computation, ResultSpec, Tensors
 from ...errors import Refusal
-from ..epilogue import IDENTITY, Estimate
+from ..epilogue import IDENTITY, Estimate, Transform
 from ..operands import OFFSETS
 from ..packing.unpack import dequantized
 from ..problem import GemmProblem
 
 _OTHER_FACTOR = {"a": "b", "b": "a"}
+# Below this k, a product is bound by writing its result, and so costs about as much as keeping it.
+_LEAST_KEPT_K = 256
+
+# `tileprof.linear` without an activation, of x, weight, bias and offsets. It is differentiable.
+Products = Callable[[Tensor, Tensor, Tensor | None, Tensor | None], Tensor]
 
 
 @dataclass(frozen=True)
@@ -23,13 +29,16 @@ class GemmComputation(Computation):
     problem: GemmProblem  # Only its arithmetic counts here, and not its sizes.
     is_batched: bool
     packing: str | None  # The flags of b, if it is packed bytes.
+    products: Products | None  # Without them, gradients are torch's.
 
     def in_torch(self, inputs: Tensors) -> list[Tensor]:
         self._require_derivative()
         (result,), flat = self.results, self._flat(inputs)
         both = torch.promote_types(flat["a"].dtype, result.dtype)
         with torch._C._DisableAutocast():
-            sums = _product(flat.pop("a").to(both), flat.pop("b").to(both), inputs)
+            sums = torch_product(
+                flat.pop("a").to(both), flat.pop("b").to(both), inputs.get(OFFSETS)
+            )
             d = self.finished(_wide(sums), {name: _wide(x) for name, x in flat.items()})
         return [d.to(result.dtype).reshape(result.shape)]
 
@@ -41,6 +50,32 @@ class GemmComputation(Computation):
         for term in terms.values():  # The reference adds in place, so vmap must batch the sums too.
             sums = sums + torch.zeros_like(term)
         return p.epilogue.reference(Estimate(sums), terms, p.alpha, p.beta, 0).value
+
+    def steps(self, inputs: Tensors) -> Callable[[Tensors], Tensor] | None:
+        p, a = self.problem, inputs["a"]
+        if self._is_linear or self.packing or self.is_batched or not self.products:
+            return None
+        is_plain = p.alpha == 1 and not (p.reads_c or p.transforms_inputs or p.epilogue.bias == "m")
+        is_layer = is_plain and p.d == (p.a.dtype, "row") and p.a.dtype.bits == 16
+        return (
+            self._in_steps if is_layer and _is_plain(a) and a.shape[-1] >= _LEAST_KEPT_K else None
+        )
+
+    def _in_steps(self, inputs: Tensors) -> Tensor:
+        """Autograd keeps the activation's argument, as it does for a layer of torch's."""
+        assert self.products
+        weight, bias, activation = (
+            inputs["b"].mT,
+            inputs.get("bias"),
+            self.problem.epilogue.activation,
+        )
+        bias = None if bias is None else bias.reshape(weight.shape[:-1])
+        with torch._C._DisableAutocast():
+            sums = self.products(inputs["a"], weight, bias, inputs.get(OFFSETS))
+            if not activation.is_gate:
+                return activation(sums)
+            gate, up = activation.halves(sums)
+            return activation(gate) * Transform(activation.linear)(up)
 
     def saved(self, needed: Collection[str]) -> Collection[str]:
         if self._is_linear:
@@ -65,17 +100,36 @@ class GemmComputation(Computation):
             offsets, rows = saved[OFFSETS], _wide(found["bias"])
             totals = rows.new_zeros(len(offsets) + 1, rows.shape[-1])
             found["bias"] = totals.index_add(0, _groups_of(rows, offsets), rows)[:-1]
-        if self.problem.cuts_k:
-            return {**found, **_of_cut_factors(found["sums"], flat, saved, needed)}
-        if "a" in needed:
-            found["a"] = _product(found["sums"].to(flat["b"].dtype), flat["b"].mT, saved)
-        if "b" in needed:  # It has b's layout, so that autograd need not copy it.
-            sums, a = found["sums"].to(flat["a"].dtype), flat["a"]
-            is_turned = self.problem.b.layout == "column"
-            found["b"] = (
-                _product(sums.mT, a, saved).mT if is_turned else _product(a.mT, sums, saved)
-            )
+        for name, other in _OTHER_FACTOR.items():
+            if name in needed:
+                sums = _with_lines(found["sums"].to(flat[other].dtype))
+                of_factor = self._of_a if name == "a" else self._of_b
+                found[name] = of_factor(sums, flat[other], saved.get(OFFSETS))
         return found
+
+    def _of_a(self, sums: Tensor, b: Tensor, offsets: Tensor | None) -> Tensor:
+        if self.problem.cuts_k:
+            return self._product(b, sums.mT, offsets).mT
+        return self._product(sums, b.mT, offsets)
+
+    def _of_b(self, sums: Tensor, a: Tensor, offsets: Tensor | None) -> Tensor:
+        """It has b's layout, so that autograd need not copy it.
+
+        The tokens are its k. If they are contiguous, each number of them could need its own kernel.
+        """
+        if self.problem.cuts_k:
+            return self._product(a.mT, sums, offsets)
+        if offsets is not None:
+            sums, a = (x if x.stride(-1) == 1 else x.contiguous() for x in (sums, a))
+        product = self._product if sums.stride(-1) == a.stride(-1) == 1 else torch_product
+        if self.problem.b.layout == "column":
+            return product(sums.mT, a, offsets).mT
+        return product(a.mT, sums, offsets)
+
+    def _product(self, a: Tensor, b: Tensor, offsets: Tensor | None) -> Tensor:
+        if self.products and not self.is_batched and _is_plain(a) and _is_plain(b):
+            return self.products(a, b.mT, None, offsets)
+        return torch_product(a, b, offsets)
 
     @property
     def _is_linear(self) -> bool:
@@ -122,7 +176,7 @@ class GemmComputation(Computation):
         is_recorded = torch.is_grad_enabled()
         with torch.enable_grad():
             terms = {name: x for name, x in flat.items() if name not in _OTHER_FACTOR}
-            terms["sums"] = _product(flat["a"], flat["b"], saved)
+            terms["sums"] = self._product(flat["a"], flat["b"], saved.get(OFFSETS))
             # Each is a new node, since one input may also be another, or lead to it.
             terms = {name: _wide(x).view_as(x) for name, x in terms.items()}
             wanted = {name: x for name, x in terms.items() if x.requires_grad}
@@ -133,29 +187,23 @@ class GemmComputation(Computation):
         return dict(zip(wanted, found, strict=True))
 
 
-def _product(a: Tensor, b: Tensor, inputs: Tensors) -> Tensor:
+def torch_product(a: Tensor, b: Tensor, offsets: Tensor | None) -> Tensor:
     """The offsets cut a's rows if b has three dimensions, and else the sums."""
-    if OFFSETS not in inputs:
+    if offsets is None:
         return a @ b
-    a, b = (x if _has_lines(x) else x.contiguous() for x in (a, b))
-    return torch._grouped_mm(a, b, inputs[OFFSETS])
+    return torch._grouped_mm(_with_lines(a), _with_lines(b), offsets)
 
 
-def _of_cut_factors(
-    sums: Tensor, factors: Tensors, saved: Tensors, needed: Collection[str]
-) -> Tensors:
-    """Where groups cut k, they cut the rows of b's gradient, and the columns of a's."""
-    found = {}
-    if "a" in needed:
-        found["a"] = _product(factors["b"], sums.to(factors["b"].dtype).mT, saved).mT
-    if "b" in needed:
-        found["b"] = _product(factors["a"].mT, sums.to(factors["a"].dtype), saved)
-    return found
-
-
-def _has_lines(x: Tensor) -> bool:
+def _with_lines(x: Tensor) -> Tensor:
     """A gradient may be one value, repeated."""
-    return 1 in x.stride()[-2:] and 0 not in x.stride()
+    return x if 1 in x.stride()[-2:] and 0 not in x.stride() else x.contiguous()
+
+
+def _is_plain(x: Tensor) -> bool:
+    """Return whether it has memory, and sizes that are known to be above 0."""
+    if is_legacy_batchedtensor(x) or x._is_zerotensor():
+        return False
+    return all(size.node.has_hint() if isinstance(size, SymInt) else size for size in x.shape)
 
 
 def _groups_of(rows: Tensor, offsets: Tensor) -> Tensor:

@@ -36,8 +36,12 @@ def is_transposed(x: Tensor) -> bool:
 
 def plain_kind(tensors: Tensors, activation: object) -> dict[str, Any]:
     weight = tensors["b"]
-    _require_shape(weight, OFFSETS in tensors)
+    cuts_k = OFFSETS in tensors and weight.dim() == 2
+    _require_shape(weight, OFFSETS in tensors and not cuts_k)
     dtype = _type("weight", weight.dtype, _TYPES)
+    if cuts_k:
+        factors = {"A": MatrixFlag(dtype, "column"), "B": MatrixFlag(dtype, "row")}
+        return {**factors, "group_dim": "k", **_epilogue(tensors, activation)}
     b = MatrixFlag(dtype, "row" if is_transposed(weight) else "column")
     return {"A": MatrixFlag(dtype), "B": b, **_epilogue(tensors, activation)}
 

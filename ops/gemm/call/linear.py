@@ -7,7 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...binding import BestRow, Binding, Computation, FindGpu, Route, Tensors, copies, require_shape
+from ...binding import (
+    BestRow,
+    Binding,
+    Computation,
+    FindGpu,
+    Route,
+    Tensors,
+    copies,
+    layouts,
+    require_shape,
+)
 from ...errors import Refusal
 from ...hardware.targets import Card
 from ..case import GemmCase
@@ -18,7 +28,7 @@ from ..packing.described import packed_problem
 from ..problem import GemmProblem, flags_of, make_problem
 from ..scales import OPERANDS as SCALES
 from . import layer_kind, parts
-from .computation import GemmComputation
+from .computation import GemmComputation, Products
 from .layer_kind import has_aligned_rows, is_transposed
 from .route import GemmCall, RouteOptions, cases_for
 from .select_rows import CallSizes
@@ -34,6 +44,9 @@ class _LinearComputation(GemmComputation):
             sums = torch.nn.functional.linear(inputs["a"], inputs["b"], inputs.get("bias"))
             return [self.finished(sums, {})]
 
+    def _in_steps(self, inputs: Tensors) -> Tensor:
+        return super()._in_steps(_with_b_turned(inputs))
+
     def gradients(
         self, saved: Tensors, grads: Sequence[Tensor], needed: Collection[str]
     ) -> Tensors:
@@ -48,6 +61,8 @@ def _with_b_turned(tensors: Tensors) -> Tensors:
 class LinearRoute(Route):
     """Its b is the weight, as (n, k) or packed. With offsets it has one for each expert.
 
+    If b is one matrix all the same, the offsets cut k.
+
     Only compiled graphs give the later inputs, and those calls have no gradient: a residual c, the
     scales of 8-bit inputs, and further parts of the weight.
     """
@@ -55,6 +70,7 @@ class LinearRoute(Route):
     rows: Sequence[BestRow] = ()
     options: RouteOptions = RouteOptions()  # noqa: RUF009
     yields: bool = False  # It leaves a call to torch, if that is faster or no kernel fits.
+    products: Products | None = None
 
     inputs = ("a", "b", "bias", OFFSETS, "c", *SCALES, *parts.FURTHER)
     required = ("a", "b")
@@ -103,7 +119,8 @@ class LinearRoute(Route):
             kind = layer_kind.scaled_kind(tensors, activation, result, bool(is_fast))
         else:
             kind = layer_kind.plain_kind(tensors, activation)
-        x, experts = tensors["a"], tuple(tensors["b"].shape[: int(OFFSETS in tensors)])
+        x, stack = tensors["a"], tensors[OFFSETS if kind.get("group_dim") else "b"]
+        experts = tuple(stack.shape[: int(OFFSETS in tensors)])
         n, k = (packed.n, packed.k) if packed else tensors["b"].shape[-2:]
         if x.dim() == 0 or x.shape[-1] != k:
             raise Refusal(f"x has shape {tuple(x.shape)}, and must end in the weight's {k}")
@@ -113,7 +130,7 @@ class LinearRoute(Route):
         sizes = CallSizes.of(tensors, packed)
         kind = {**kind, "num_groups": sizes.groups}
         layer_kind.require_types(make_problem(kind), tensors)
-        return GemmCall(sizes, tensors, kind, [], packing)
+        return GemmCall(sizes, tensors, kind, [], packing, self.products)
 
     def computation(self, tensors: Mapping[str, Tensor], *scalars: Any) -> Computation:
         found = self._call(tensors, *scalars).computation()
@@ -124,13 +141,9 @@ class LinearRoute(Route):
         gpu, pieces = find_gpu(), parts.parts_of(tensors)
         if 0 in call.sizes.leading:
             return Binding(computation)
-        flat = call.sizes.flattened(call.tensors)
-        flat = {name: _readable(name, x, call) for name, x in flat.items()}
-        copied = copies(call.tensors, flat)
-        if is_transposed(flat["a"]):
-            call = call._replace(kind={**call.kind, "A": call.kind["A"]._replace(layout="column")})
+        call, copied = as_read(call)
         problem = make_problem(call.flags)
-        call = call._replace(tensors=flat, rows=self.rows_for(problem))
+        call = call._replace(rows=self.rows_for(problem))
         if self.yields and call.rows and is_lost(call.nearest_rows()[0]):
             raise Refusal("the nearest row shows torch to be faster")
         is_constant = self.options.constant_b and "b" not in copied
@@ -145,8 +158,24 @@ class LinearRoute(Route):
         return binding._replace(computation=computation, copied=copied)
 
 
+def as_read(call: GemmCall) -> tuple[GemmCall, list[str]]:
+    """Return the call as its kernel reads it, and the tensors that are copied for that."""
+    flat = call.sizes.flattened(call.tensors)
+    flat = {name: _readable(name, x, call) for name, x in flat.items()}
+    if is_transposed(flat["a"]):
+        call = call._replace(kind={**call.kind, "A": call.kind["A"]._replace(layout="column")})
+    return call._replace(tensors=flat), copies(call.tensors, flat)
+
+
 def _readable(name: str, x: Tensor, call: GemmCall) -> Tensor:
     """Return one of the call's tensors, or the copy that its kernel needs."""
+    if call.sizes.cuts_k and name in ("a", "b"):
+        if "column" not in layouts(x if name == "a" else x.mT):
+            raise Refusal(
+                "where offsets cut k, x and weight must be transposes of matrices with contiguous "
+                "rows, as in linear(dy.T, x.T, offsets=ends)"
+            )
+        return x
     if name == "b" and not call.packing:
         return x if has_aligned_rows(x.mT) or is_transposed(x.mT) else x.mT.contiguous().mT
     may_be_transposed = name == "a" and not (call.sizes.groups or call.packing)
@@ -161,6 +190,8 @@ def is_lost(row: BestRow) -> bool:
 
 def require_gain(p: GemmProblem, rows: Sequence[BestRow], card: Card) -> None:
     """Narrow weights have no other kernel."""
+    if p.cuts_k:
+        raise Refusal("its groups cut k")
     if not (rows or p.has_narrow_weights or (card.target.has_wgmma and p.a.dtype.bits <= 16)):
         raise Refusal(
             "it has no rows, and only 16-bit and fp8 layers on Hopper gain without tuning"
@@ -170,4 +201,5 @@ def require_gain(p: GemmProblem, rows: Sequence[BestRow], card: Card) -> None:
 def _layer(p: GemmProblem) -> tuple[object, ...]:
     """Return all that two problems share, if their kernels have the same loads and sums."""
     arithmetic = (p.accum, p.fast_accum, p.epilogue.scales, p.operands.weights, p.transforms_inputs)
-    return p.n, p.k, p.batch, p.groups, p.a, p.b, p.d, p.reads_c, arithmetic
+    k = any_m.octave(p.k) if any_m.has_any_k(p) else p.k
+    return p.n, k, p.batch, p.groups, p.cuts_k, p.a, p.b, p.d, p.reads_c, arithmetic

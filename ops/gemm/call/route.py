@@ -40,7 +40,7 @@ from ..groups import routing_at
 from ..operands import TMA_ALIGN, MatrixFlag, Operand
 from ..packing.described import packed_problem
 from ..problem import GemmProblem, flags_of, make_problem
-from .computation import GemmComputation
+from .computation import GemmComputation, Products
 from .select_rows import CallSizes, fitting_rows, has_shape, stored
 
 Flags = Mapping[str, Any]
@@ -62,6 +62,7 @@ class GemmCall(NamedTuple):
     kind: Flags  # The problem's flags, whatever its sizes.
     rows: Sequence[BestRow]  # Those that may guide the choice of a kernel.
     packing: str | None = None  # The flags of b, if it is packed bytes.
+    products: Products | None = None
 
     def computation(self) -> GemmComputation:
         p, sizes = make_problem(self.kind), self.sizes
@@ -73,7 +74,9 @@ class GemmCall(NamedTuple):
             strides = (*outer, sizes.m)
         result = ResultSpec(shape, strides, torch_type(p.d.dtype))
         flops = 2 * (sizes.batch or 1) * sizes.m * sizes.n * sizes.k
-        return GemmComputation([result], flops, p, sizes.batch is not None, self.packing)
+        return GemmComputation(
+            [result], flops, p, sizes.batch is not None, self.packing, self.products
+        )
 
     @property
     def flags(self) -> Flags:
@@ -108,6 +111,7 @@ class GemmCall(NamedTuple):
 class GemmRoute(Route):
     rows: Sequence[BestRow]
     options: RouteOptions
+    products: Products | None = None
 
     inputs = ("a", "b", "c", "bias", "scale_a", "scale_b", "offsets")
     required = ("a", "b")
@@ -132,7 +136,7 @@ class GemmRoute(Route):
             )
             raise Refusal(f"{wrong}; the row is {first.kind_label}")
         is_tuned = self.options.one_kernel or (first.n, first.k) == (sizes.n, sizes.k)
-        return GemmCall(sizes, flat, kind, rows if is_tuned else [], packing)
+        return GemmCall(sizes, flat, kind, rows if is_tuned else [], packing, self.products)
 
     def computation(self, tensors: Mapping[str, Tensor], *scalars: Any) -> Computation:
         return self._call(tensors, *scalars).computation()

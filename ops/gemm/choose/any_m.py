@@ -3,6 +3,8 @@
 A layer is a problem whose m varies. Its m are cut into octaves. For each, the cost model picks
 up to sixteen kernels that together come close to its own best at every m there. These depend on the
 layer and the card alone, so they can be built before any row is measured.
+
+In a weight's gradient it is k that varies. There, all k of an octave share one choice.
 """
 
 import math
@@ -40,6 +42,11 @@ def octave(m: int) -> int:
     return max(_FIRST_OCTAVE, 1 << (m - 1).bit_length())
 
 
+def has_any_k(p: GemmProblem) -> bool:
+    """Return whether k is strided in A and in B, as the tokens are in a weight's gradient."""
+    return (p.a.layout, p.b.layout) == ("column", "row")
+
+
 def representatives(ms: Iterable[int]) -> list[int]:
     """Return a few of the m, which need the same kernels as all of them together."""
     if isinstance(ms, range) and len(ms) > 2**16:  # Sixteen steps meet every alignment.
@@ -58,7 +65,11 @@ def cases_for(problem: GemmProblem, card: Card, ms: Iterable[int]) -> list[GemmC
 
 def _top(p: GemmProblem) -> GemmProblem:
     """Return the problem at the end of its octave, with no written sizes of groups."""
-    return replace(p.with_m(octave(p.m)), routing=routing_at(p.routing, 0, 0))
+    return _with_top_k(replace(p.with_m(octave(p.m)), routing=routing_at(p.routing, 0, 0)))
+
+
+def _with_top_k(p: GemmProblem) -> GemmProblem:
+    return replace(p, k=octave(p.k), routing=routing_at(p.routing, 0, 0)) if has_any_k(p) else p
 
 
 def _loss(slowdown: float) -> float:
@@ -104,6 +115,26 @@ def ranked(
 
     `rows` are the layer's best measured. With `use_pdl` open, the cost model says where it pays.
     """
+    if not has_any_k(problem):
+        return _ranked(problem, rows, card, use_pdl)
+    configs = _for_octave_of_k(_with_top_k(problem), tuple(rows), card, use_pdl)
+    return (GemmCase(problem, config) for config in configs if _has_room(config, problem))
+
+
+@lru_cache(maxsize=4096)
+def _for_octave_of_k(
+    top: GemmProblem, rows: tuple[GemmCase, ...], card: Card, use_pdl: bool | None
+) -> tuple[GemmConfig, ...]:
+    return tuple(case.config for case in _ranked(top, rows, card, use_pdl))
+
+
+def _has_room(config: GemmConfig, problem: GemmProblem) -> bool:
+    return not any(TILED[config.schedule].size_objections(config, problem))
+
+
+def _ranked(
+    problem: GemmProblem, rows: Sequence[GemmCase], card: Card, use_pdl: bool | None
+) -> Iterator[GemmCase]:
     operands = problem.operands
     credits = {
         kernel_of(row.config, operands): _credit(row, problem, card)
@@ -123,8 +154,7 @@ def ranked(
                 found.append(Prediction(is_needless, time * credits.get(kernel, 1), config))
     request = GemmRequest(problem, ())
     for *_, config in sorted(found):
-        family = TILED[config.schedule]
-        if not any(family.size_objections(config, problem)):
+        if _has_room(config, problem):
             yield next(request.orders(config, card))
 
 
