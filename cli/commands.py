@@ -41,7 +41,8 @@ def option_sections(operation: Operation, options: Iterable[Option]) -> Sections
         if option.name == "peers":
             names = f"{', '.join(operation.peers)}, all or none. [cutlass on a B200 or B300]"
             option = option._replace(help=f"{option.help[:-1]}: {names}" if operation.peers else "")
-        if option.name in ("model", "tp", "ep", "problem_sizes_file") and not operation.model_rows:
+        of_gemms = ("model", "tp", "ep", "training", "problem_sizes_file")
+        if option.name in of_gemms and not operation.model_rows:
             option = option._replace(help="")
         made = _collecting(option.name, option.metavar, option.help, option.metavar == "BOOL")
         sections.setdefault(option.section, []).append(made)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ..reports.explain.outline import Explanation
 
 _USED = (
-    *(*INPUT_FILES, "suite", "tp", "ep", "ignore_kernels", "operation"),
+    *(*INPUT_FILES, "suite", "tp", "ep", "training", "ignore_kernels", "operation"),
     *("arch", "cache_dir", "cache_limit", "jobs", "compile_timeout"),
 )
 

@@ -12,6 +12,7 @@ class ModelQuery(NamedTuple):
     tp: int
     ep: int
     given: Mapping[str, Values]  # the command line's flags
+    is_training: bool = False  # Whether the gradients' problems are listed too.
 
 
 class ModelRow(NamedTuple):

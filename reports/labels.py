@@ -6,6 +6,7 @@ LAYER, COUNT = "layer", "count"
 PROGRAM_TIME = "program_us"  # Of one call, in the program that was traced.
 PER_TOKEN = "experts_per_token"  # An expert's m counts each token so many times.
 TOKENS = "tokens"  # Where --ep shares those rows out, so that m does not tell them.
+PASS = "pass"  # Which of a layer's products in training it is.
 OWN_LABELS = (LAYER, COUNT, PROGRAM_TIME)
 MODEL_LABELS = (LAYER, COUNT, PER_TOKEN, TOKENS)
 

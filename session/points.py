@@ -230,7 +230,9 @@ def _entries(
         return [_suite_entry(operation, row) for row in _suite(operation, options.suite)]
     if options.model:
         tp, ep = options.tp or 1, options.ep or 1
-        return model_entries(operation, options.model, tp, ep, replaced, notice)
+        return model_entries(
+            operation, options.model, tp, ep, replaced, bool(options.training), notice
+        )
     if path := options.problems or options.testlist_file:
         return file_entries(operation, path, replaced, notice, named=not options.problems)
     return [Entry({}, {})]

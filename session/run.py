@@ -15,7 +15,7 @@ from ..profiles.measure.result import Outcome, Result
 from ..profiles.peers.lineup import Lineup
 from ..profiles.settings import Settings
 from ..profiles.sweep.point import NothingValid
-from ..reports.labels import COUNT, MODEL_LABELS
+from ..reports.labels import COUNT, MODEL_LABELS, PASS
 from ..reports.rows import Row, with_nearest_command
 from ..reports.terminal.progress import Progress, counted, notice
 from ..reports.terminal.summary import Summary
@@ -65,7 +65,8 @@ class Session:
         from .time_shares import TimeShares, is_counted
 
         options = self.options
-        if options.model and (taken := next((x for x, _ in options.tags if x in MODEL_LABELS), "")):
+        written = (*MODEL_LABELS, PASS) if options.training else MODEL_LABELS
+        if options.model and (taken := next((x for x, _ in options.tags if x in written), "")):
             raise Refusal(f"--tags={taken}: --model writes this column; name the tag otherwise")
         is_ranked = is_counted(self.space, options, notice)
         return TimeShares(self.operation, options, self.space, notice) if is_ranked else None

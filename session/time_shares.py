@@ -131,7 +131,8 @@ class TimeShares:
         self, runs: Mapping[tuple[str, ...], Mapping[tuple[object, ...], list[Share]]]
     ) -> Iterator[Shares]:
         """An entry that has one value of a flag belongs to the runs at all values of that flag."""
-        subject = "GEMMs of one forward pass" if self._options.model else "The listed problems"
+        run = "training step" if self._options.training else "forward pass"
+        subject = f"GEMMs of one {run}" if self._options.model else "The listed problems"
         for names in (x for x in runs if not any({*x} < {*other} for other in runs)):
             for values in runs[names]:
                 flags = dict(zip(names, values, strict=True))

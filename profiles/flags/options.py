@@ -142,6 +142,7 @@ class Options:
     model: Path | None = _sweep(_config, "FILE", "The layers of a Hugging Face config.json.")
     tp: int | None = _sweep(_whole(1, 4096), "N", "Split those layers over so many GPUs. [1]")
     ep: int | None = _sweep(_whole(1, 4096), "N", "Share whole experts among so many GPUs. [1]")
+    training: bool | None = _sweep(_switch, "BOOL", "List the layers' gradients too.")
     kernels_file: Path | None = _sweep(_path, "FILE", "More patterns for --kernels, one a line.")
     problem_sizes_file: Path | None = _sweep(
         _path, "FILE", "A grouped GEMM's groups, one mxnxk a line."
@@ -278,6 +279,10 @@ class Options:
         return [
             ("--tp splits the layers of a model; name it with --model", self.tp and not self.model),
             ("--ep shares out a model's experts; name it with --model", self.ep and not self.model),
+            (
+                "--training lists a model's gradients; name it with --model",
+                self.training and not self.model,
+            ),
             (
                 "--impl-arg gives keywords to a function of yours; name it with --impl",
                 self.impl_arg and not self.impl,

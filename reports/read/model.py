@@ -16,7 +16,13 @@ from .text_file import read_text
 
 
 def model_entries(
-    operation: Operation, path: Path, tp: int, ep: int, given: Mapping[str, Values], notice: Notice
+    operation: Operation,
+    path: Path,
+    tp: int,
+    ep: int,
+    given: Mapping[str, Values],
+    is_training: bool,
+    notice: Notice,
 ) -> list[Entry]:
     if not operation.model_rows:
         raise Refusal(f"--model lists GEMMs, so it is not for `tileprof {operation.name}`")
@@ -25,7 +31,9 @@ def model_entries(
             f"--model: there is no {path}; give a config.json or its folder, as nothing is fetched"
         )
     try:
-        rows = operation.model_rows(ModelQuery(partial(_fields, path), tp, ep, given), notice)
+        rows = operation.model_rows(
+            ModelQuery(partial(_fields, path), tp, ep, given, is_training), notice
+        )
     except BadValue as error:
         raise Refusal(f"--model={path}: {error}") from None
     return [_entry(operation, row, has_own_m="m" in given) for row in rows]

@@ -138,7 +138,12 @@ def trained(layer, steps, tokens=2048, width=256, experts=8):
     torch.manual_seed(0)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    shapes = [(width, width), (experts, width), (experts, 2 * width, width), (experts, width, width)]
+    shapes = [
+        (width, width),
+        (experts, width),
+        (experts, 2 * width, width),
+        (experts, width, width),
+    ]
     wanted, *weights = [(torch.randn(x, device=DEVICE) / width**0.5).bfloat16() for x in shapes]
     router, up, down = (x.requires_grad_() for x in weights)
     optimizer, losses = torch.optim.Adam(weights, 2e-3), []

@@ -49,7 +49,9 @@ def test_gradients_are_those_of_the_same_layer_in_torch(flags, shapes, finish):
 
 def products(launches):
     """Each launch's A and B as in its kernel's name, and its activation."""
-    operands = (x.kernel.operands.swapped if x.kernel.swapped else x.kernel.operands for x in launches)
+    operands = (
+        x.kernel.operands.swapped if x.kernel.swapped else x.kernel.operands for x in launches
+    )
     return [f"{'nt'[o.a.inner]}{'tn'[o.b.inner]} {o.epilogue.d_transform}" for o in operands]
 
 
@@ -72,7 +74,9 @@ def test_a_weights_gradient_has_one_choice_for_an_octave_of_tokens(launched):
         x = leaf(tokens, 64).detach()
         (found,) = torch.autograd.grad(api.linear(x, weight).sum(), weight)
         assert found.equal(x.sum(0).expand(32, 64))
-    assert len({x.kernel for x in launched[1::2]}) == any_m._for_octave_of_k.cache_info().misses == 1
+    assert (
+        len({x.kernel for x in launched[1::2]}) == any_m._for_octave_of_k.cache_info().misses == 1
+    )
 
 
 @pytest.mark.parametrize("lack", ["wgmma", "compiler"])

@@ -19,6 +19,7 @@ from ..epilogue import ACTIVATIONS, IDENTITY
 from ..groups import EVEN, SIZES_FLAG
 from ..operands import MatrixFlag
 from ..weights.formats import WIDE
+from .passes import PASS_FLAG, in_pass
 
 _TURNED = {"row": "column", "column": "row", "along_m": "along_n", "along_n": "along_m"}
 _TURNED |= {"m": "n", "n": "m"}
@@ -86,12 +87,17 @@ FORM_FLAGS = [
     Flag("m_is_one_groups", booleans, "BOOL", "", is_switch=True),
     # m counts tokens, and each goes to so many of this GPU's groups, on average.
     Flag("rows_per_token", _read_ratio, "N", ""),
+    # The other flags are a layer's, and the problem is one of its products in training.
+    PASS_FLAG,
 ]
 _NAMES = frozenset(flag.name for flag in FORM_FLAGS)
 
 
 def in_own_terms(flags: Flags, notice: Callable[[str], None]) -> Flags:
     """Return one point's flags without those of `FORM_FLAGS`. It raises Refusal."""
+    if PASS_FLAG.name in flags:
+        layer = {name: value for name, value in flags.items() if name != PASS_FLAG.name}
+        return in_pass(in_own_terms(layer, notice), flags[PASS_FLAG.name])
     if _NAMES.isdisjoint(flags):
         if not _has_narrow_a(flags):
             return flags

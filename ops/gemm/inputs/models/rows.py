@@ -9,6 +9,7 @@ from ....errors import BadValue
 from ....model_list import ModelQuery, ModelRow
 from ...epilogue import IDENTITY, NONE
 from ..fusion import Linear, fused
+from ..passes import PASS_FLAG, PASSES
 from .labels import FEED_FORWARD, ROUTERS, label
 from .layer import Fields, Layer
 from .parallel import Split
@@ -61,9 +62,18 @@ def model_rows(query: ModelQuery, notice: Notice) -> list[ModelRow]:
         row = _row(gemm, dtype, stored[gemm.parts[0].path], split, has_experts)
         rows[key := repr(row)] = row
         counts[key] += gemm.parts[0].calls
-    return [
+    counted = [
         x._replace(labels={"layer": x.labels["layer"], "count": str(counts[key]), **x.labels})
         for key, x in rows.items()
+    ]
+    if not query.is_training:
+        return counted
+    if "d_transform" in query.given:
+        raise BadValue("--training fuses no activation, since gradients need its argument")
+    return [
+        x._replace(flags={**x.flags, PASS_FLAG.name: name}, labels={**x.labels, "pass": name})
+        for x in counted
+        for name in PASSES
     ]
 
 

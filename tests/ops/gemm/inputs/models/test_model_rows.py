@@ -98,6 +98,26 @@ def test_tp_gives_one_gpus_part(run, config, tp, sizes):
     assert list(layers(done, "n", "k").values()) == sizes
 
 
+def test_training_lists_each_layers_three_products(run):
+    tile = "--schedule=cooperative --cta_m=64 --cta_n=64 --cta_k=128 --swap_ab=0 --training"
+
+    def passes(done, layer, *columns):
+        own = (x for x in done.rows if x["layer"] == layer)
+        return {x["pass"]: " ".join(filter(None, map(x.get, columns))) for x in own}
+
+    done = run({**MIXTRAL, **SMALL}, f"{LIST} {tile}")
+    assert passes(done, "expert_gate_up", "m", "n", "k", "A", "B", "d_transform", "group_dim") == {
+        "forward": "32 28672 4096 bf16:row bf16:column identity",
+        "dgrad": "32 4096 28672 bf16:row bf16:row identity",
+        "wgrad": "28672 4096 32 bf16:column bf16:row identity k",
+    }
+    assert "GEMMs of one training step" in done.err
+    done = run({**LLAMA, **SMALL, "quantization_config": FP8}, f"{LIST} {tile}")
+    found = passes(done, "down", "m", "k", "A", "B", "scale_vec_size_n")
+    assert found["wgrad"] == "4096 16 fe4m3:row fe4m3:column 1"
+    assert "s4 weights have no gradient" in run({**LLAMA, **SMALL}, f"{LIST} --B=s4 --training").err
+
+
 def test_experts_are_grouped_and_get_each_token_several_times(run):
     done = run(
         {**DEEPSEEK, "quantization_config": FP8}, "--mode=enumerate --format=csv --m=16 --tp=2"
