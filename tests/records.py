@@ -9,7 +9,15 @@ _USUAL = ("", "0", "none", "identity", "false")
 def described(row):
     """A row of results in a few words, without what is usual."""
     usual = {"alpha": "1", "batch_count": "1", "accum": "f32", "D": row["A"].split(":")[0] + ":row"}
-    names = (*COLUMNS.split()[2:], "lda", "ldb", "ldd", "scale_vec_size_k", "zero_points")
+    names = (
+        *COLUMNS.split()[2:],
+        "lda",
+        "ldb",
+        "ldd",
+        "scale_vec_size_k",
+        "zero_points",
+        "group_dim",
+    )
     own = [f"{x}={row[x]}" for x in names if row[x] not in (*_USUAL, usual.get(x))]
     sizes = "x".join(row[x] for x in "mnk")
     return " ".join([f"{row['count']} of {sizes}", row["A"], row["B"], *own])

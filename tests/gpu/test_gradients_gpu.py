@@ -26,6 +26,7 @@ M, N = 1544, 520  # With eight groups, each block has several tiles.
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    torch.compiler.reset()
 
 
 def ends_of(sizes):

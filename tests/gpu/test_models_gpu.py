@@ -160,4 +160,4 @@ def test_the_gradients_of_experts_are_as_exact_as_torchs(name, kernels):
     found = gradients(ours, *given), gradients(plain, *given), gradients(wide, *widened(given))
     for each in zip(*found, strict=True):
         assert_no_further(*each)
-    assert [x.is_gated for x in kernels] == [False, False]
+    assert [x.is_gated for x in kernels if x.is_grouped] == [False] * 4

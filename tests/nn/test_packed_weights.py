@@ -152,9 +152,10 @@ def test_the_input_and_the_bias_have_gradients(is_compiled, launched):
         both = (torch.autograd.grad(y, leaves, grad) for y in (found, expected))
         for ours, theirs in zip(*both, strict=True):
             assert (ours - theirs).norm() < 2**-6 * theirs.norm()
-    assert len(launched) == 4
+    assert sum(bool(x.kernel.operands.weights) for x in launched) == 4
 
 
+@pytest.mark.usefixtures("any_kernel")
 def test_packed_experts_give_the_input_a_gradient():
     x, offsets = X.clone().requires_grad_(), torch.tensor([1, 4]).int()
     api.load(f"{S4} --num_groups=2")(x, STACK, offsets=offsets).sum().backward()

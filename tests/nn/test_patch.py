@@ -18,6 +18,7 @@ def block():
     return DecoderBlock(hidden=64, inner=96, head=16).bfloat16()
 
 
+@pytest.mark.usefixtures("any_kernel")
 def test_a_patched_block_matches_forward_and_backward(block, launched):
     plain, state = copy.deepcopy(block), block.state_dict(keep_vars=True)
     report, x = api.patch(block), torch.randn(2, 9, 64).bfloat16()
@@ -34,9 +35,9 @@ def test_a_patched_block_matches_forward_and_backward(block, launched):
     for other in (copy.deepcopy(block), pickle.loads(pickle.dumps(block))):
         assert other(x).equal(found)
     assert torch.compile(block, backend="aot_eager", fullgraph=True)(x).equal(found)
-    assert len(launched) == 28
+    assert len(launched) == 42
     report.undo()
-    assert (block(x).equal(expected), len(launched), repr(block)) == (True, 28, repr(plain))
+    assert (block(x).equal(expected), len(launched), repr(block)) == (True, 42, repr(plain))
 
 
 def test_torch_keeps_what_the_rows_show_it_to_win(block, launched):

@@ -82,6 +82,9 @@ CALLS = {
         )
     ),
     f"{PLAIN} num_groups=4": lambda: torch._grouped_mm(X, ones(4, 48, 64).mT, ENDS),
+    "64x48x32 bf16:column bf16:row num_groups=4 group_dim=k": lambda: torch._grouped_mm(
+        X.T, ones(32, 48), ENDS
+    ),
     f"{SCALED} scales=row num_groups=4": lambda: torch._scaled_grouped_mm(
         X8, ones(4, 256, 256, dtype=FP8).mT, scales(32), scales(4, 256), ENDS, out_dtype=BF16
     ),

@@ -173,6 +173,14 @@ FEATURES = {
     "meta": (lambda f, x: described(f, leaves(each.to("meta") for each in x)), 0),
     "in place": (written_in_place, 1),
 }
+# In f64, only the row's own product is ours, and an activation's gradient repeats that.
+REPEATS = {
+    "gradient penalty": 2,
+    "jvp by two backward passes": 1,
+    "hessian": 2,
+    "checkpoint": 1,
+    "in place": 1,
+}
 
 
 @pytest.mark.parametrize("feature", FEATURES)
@@ -184,7 +192,8 @@ def test_ours_gives_what_torch_gives(launched, subject, feature):
         assert found == expected
     else:
         torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
-    assert launches in (None, len(launched))
+    repeats = REPEATS.get(feature, 0) if subject == "fused gemm" else 0
+    assert launches in (None, len(launched) - repeats)
 
 
 @pytest.mark.parametrize("subject", ["patched", "linear", "gemm"])

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import tileprof as api
 
-pytestmark = pytest.mark.usefixtures("launched")
+pytestmark = pytest.mark.usefixtures("launched", "any_kernel")
 N, K = 32, 64
 
 
@@ -122,7 +122,7 @@ def test_one_whole_graph_serves_every_m_forward_and_backward(layer, launched):
         assert found.equal(expected)
         grads = (torch.autograd.grad(y, leaves, whole(2, m, N)) for y in (found, expected))
         torch.testing.assert_close(*grads)
-    assert (counter.frame_count, len(launched)) == (1, 3)
+    assert (counter.frame_count, len(launched)) == (1, 9)
 
 
 def test_out_and_transposes_are_traced_too():

@@ -72,7 +72,8 @@ def assert_like_f32(layer, given, call=None):
 
 
 def activations(launched):
-    return [x.kernel.operands.epilogue.d_transform for x in launched]
+    """Those of all launches but the weights' gradients."""
+    return [x.kernel.operands.epilogue.d_transform for x in launched if x.kernel.is_grouped]
 
 
 FORMS = {
@@ -94,7 +95,7 @@ def test_experts_are_two_launches_with_a_known_gate_fused_in_inference(name, lau
     report = api.patch(layer := experts(**form))
     assert ([x.patched for x in report.layers], report.share) == ([True, True], 1)
     assert_like_f32(layer, routed())
-    assert activations(launched) == [fused, *["identity"] * 3]
+    assert activations(launched) == [fused, *["identity"] * 5]
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
@@ -108,7 +109,7 @@ def test_other_gpus_experts_add_nothing(is_compiled, launched, monkeypatch):
     api.patch(layer)
     call = torch.compile(layer, backend="aot_eager", fullgraph=True) if is_compiled else None
     assert_like_f32(layer, routed(among=2 * COUNT), call)
-    assert len(launched) == 4
+    assert len(activations(launched)) == 6
 
 
 def test_a_norm_after_each_expert_is_applied():
