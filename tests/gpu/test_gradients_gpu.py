@@ -131,7 +131,7 @@ def test_gradients_are_as_close_to_f32_as_torchs(monkeypatch, activation, is_gro
     for x, y, exact in zip(found, theirs, gradients(in_torch, torch.float32), strict=True):
         assert (x - exact).norm() <= 1.5 * (y - exact).norm()
     layouts = {re.search("_([tn]{2})[tn]_", x.name)[1] for x in kernels}
-    assert layouts == ({"tn", "tt"} if is_grouped else {"tn", "tt", "nt"})
+    assert layouts == {"tn", "tt", "nt"}
 
 
 def trained(layer, steps, tokens=2048, width=256, experts=8):

@@ -155,7 +155,7 @@ class Block(nn.Module):
 
 
 @pytest.mark.parametrize("is_ours", [False, True])
-@pytest.mark.parametrize(("experts", "taken"), [((), 3), ((2,), 2)])
+@pytest.mark.parametrize(("experts", "taken"), [((), 3), ((2,), 3)])
 def test_one_backward_graph_serves_any_number_of_tokens(is_ours, experts, taken, launched):
     def in_torch(x, weight, offsets):
         return torch._grouped_mm(x, weight.mT, offsets) if experts else linear(x, weight)

@@ -190,8 +190,6 @@ def is_lost(row: BestRow) -> bool:
 
 def require_gain(p: GemmProblem, rows: Sequence[BestRow], card: Card) -> None:
     """Narrow weights have no other kernel."""
-    if p.cuts_k:
-        raise Refusal("its groups cut k")
     if not (rows or p.has_narrow_weights or (card.target.has_wgmma and p.a.dtype.bits <= 16)):
         raise Refusal(
             "it has no rows, and only 16-bit and fp8 layers on Hopper gain without tuning"
