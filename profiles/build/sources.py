@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import threading
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[2]
 _COMPILER = f"{__package__}.compiler"
 _BLOCKS = (ast.stmt, ast.excepthandler, ast.match_case)
+_parsing = threading.Lock()  # Python 3.11.7 raises SystemError if two threads parse at once.
 
 Name = tuple[str, ...]  # of a module, from the package's own name on
 
@@ -36,7 +38,9 @@ def _file(package: Path, name: Name) -> Path | None:
 def _imports(path: Path, parent: Name) -> list[Name]:
     """Whatever is imported from a module may be a module too."""
     names: list[Name] = []
-    for node in _statements(ast.parse(path.read_bytes())):
+    with _parsing:
+        tree = ast.parse(path.read_bytes())
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             names += [tuple(alias.name.split(".")) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
