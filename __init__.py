@@ -7,7 +7,7 @@ from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .api import from_pretrained, load, patch, profile, record, tune, unpickle
-    from .nn.callables import Gemm, Linear, Transpose, linear
+    from .nn.callables import CastTranspose, Gemm, Linear, Permute, Transpose, linear, permute
     from .nn.models.conv1d import PatchedConv1D
     from .nn.models.experts import PatchedConfig
     from .nn.models.packed import PackedLinear, PackedMLP
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .ops.gemm.kernels.block.block_mma import cooperative_gemm, cooperative_gemm_accumulate
 
 __all__ = [
+    "CastTranspose",
     "Gemm",
     "Linear",
     "MachineError",
@@ -27,6 +28,7 @@ __all__ = [
     "PatchedConfig",
     "PatchedConv1D",
     "PatchedLinear",
+    "Permute",
     "Refusal",
     "Transpose",
     "cooperative_gemm",
@@ -36,6 +38,7 @@ __all__ = [
     "load",
     "pack",
     "patch",
+    "permute",
     "profile",
     "record",
     "tune",
@@ -47,6 +50,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("load", "patch", "profile", "record", "tune", "unpickle"), ".api"),
     **dict.fromkeys(("Gemm", "Linear", "Transpose", "linear"), ".nn.callables"),
+    **dict.fromkeys(("CastTranspose", "Permute", "permute"), ".nn.callables"),
     **dict.fromkeys(("PatchReport", "PatchedLinear", "unpatch"), ".nn.patching"),
     "from_pretrained": ".api",
     **dict.fromkeys(("PackedLinear", "PackedMLP"), ".nn.models.packed"),

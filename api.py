@@ -23,7 +23,7 @@ from .session.run import Session
 if TYPE_CHECKING:
     from torch import nn
 
-    from .nn.callables import Gemm, Transpose
+    from .nn.callables import CastTranspose, Gemm, Permute, Transpose
     from .nn.patching import PatchReport
 
 Rows = pd.DataFrame | pd.Series | Mapping[str, Any] | str | os.PathLike[str]
@@ -103,7 +103,7 @@ def load(
     m: int | Iterable[int] | None = None,
     use_pdl: bool | None = None,
     constant_b: bool = False,
-) -> Gemm | Transpose:
+) -> Gemm | Transpose | Permute | CastTranspose:
     """A callable that runs the kernels of a row, a DataFrame, a results file or a row's `Command`.
 
     Of several rows for one problem it keeps the fastest. Kernels come from the cache, and are built
@@ -113,14 +113,18 @@ def load(
     - `use_pdl` overlaps every launch with the one before, or none. By default, those that gain.
     - `constant_b` is your word that no running kernel writes B, so that it can be read early.
     """
-    from .nn.callables import Gemm, Transpose
+    from .nn.callables import CastTranspose, Gemm, Permute, Transpose
     from .nn.recipe import plain_recipe
 
     best = _best_rows(source)
     if best.operation != "gemm" and (m is not None or use_pdl is not None or constant_b):
         raise Refusal("m, use_pdl and constant_b are for GEMMs, and these rows are transposes")
     recipe = plain_recipe(best, cache_dir, use_pdl, constant_b)
-    return Gemm(recipe, m) if best.operation == "gemm" else Transpose(recipe)
+    if best.operation == "gemm":
+        return Gemm(recipe, m)
+    if any(row.problem.out_dtype for row in best.rows):
+        return CastTranspose(recipe)
+    return Permute(recipe) if any(row.problem.shape for row in best.rows) else Transpose(recipe)
 
 
 def patch(

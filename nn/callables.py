@@ -1,4 +1,4 @@
-"""What `tileprof.load` returns, and `tileprof.linear`."""
+"""What `tileprof.load` returns, `tileprof.linear` and `tileprof.permute`."""
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
@@ -27,7 +27,9 @@ from ..ops.gemm.call.route import GemmRoute, RouteOptions, cases_for
 from ..ops.gemm.operands import TMA_ALIGN
 from ..ops.gemm.operation import GEMM
 from ..ops.scalars import MAX_EXTENT
-from ..ops.transpose.call import TransposeRoute
+from ..ops.transpose.call.cast import CAST_ROUTES
+from ..ops.transpose.call.matrix import TransposeRoute
+from ..ops.transpose.call.permute import PermuteRoute
 from ..ops.transpose.operation import TRANSPOSE
 from ..ops.verify.buffers import torch_type
 from ..profiles.call.autograd import refuse_gradient_of_out
@@ -202,6 +204,69 @@ class Transpose(_Callable):
         return self._run([x, out], ())
 
 
+class Permute(_Callable):
+    """`permute(x, dims)` is `x.permute(dims).contiguous()`, on the current stream.
+
+    A row's kernel runs where the problem simplifies to that row's, and elsewhere the cost model
+    chooses. `dims` may be left out if all rows have the same.
+    """
+
+    __module__, _op = "tileprof", "contiguous"
+
+    def __init__(self, plain: Plain) -> None:
+        recipe = Recipe.read(TRANSPOSE, plain)
+        super().__init__(recipe, PermuteRoute(recipe.rows))
+        perms = {tuple(row.problem.tensor[1]) for row in recipe.rows}
+        self._dims = perms.pop() if len(perms) == 1 else None
+
+    def __call__(self, x: Tensor, dims: Sequence[int] | None = None) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise Refusal(f"x must be a torch tensor, not {type(x).__name__}")
+        if (dims := self._dims if dims is None else dims) is None:
+            raise Refusal("give dims, the new order of x's dimensions")
+        view = x.permute(tuple(dims))
+        if view.is_contiguous():
+            return view
+        if view.is_quantized or (view.is_complex() and view.is_conj()):
+            return view.contiguous()
+        if _needs_op():
+            return torch.ops.tileprof.contiguous(view, self._key)
+        return self._run([view, None], ())
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self._recipe.rows else "<tileprof.Permute without rows>"
+
+
+class CastTranspose(_Callable):
+    """`cast(x)` is x in fp8, both as it lies and transposed, on the current stream.
+
+    x is (..., m, n). By the rows' `--scales`, it returns `out, out_t`, or `out, out_t, amax` for
+    `cast(x, scale)`, or `out, out_t, scale, scale_t`. The results have no gradient.
+    """
+
+    __module__, _op = "tileprof", "cast_transpose"
+
+    def __init__(self, plain: Plain) -> None:
+        recipe = Recipe.read(TRANSPOSE, plain)
+        kinds = {(row.problem.out_dtype, row.problem.scales) for row in recipe.rows}
+        if len(kinds) > 1:
+            raise Refusal("these rows differ in out_dtype or scales; load each kind by itself")
+        ((_, self._scales),) = kinds
+        super().__init__(recipe, CAST_ROUTES[self._scales](recipe.rows))
+        self._op_name = self._op if self._scales == "none" else f"{self._op}_{self._scales}"
+        self._outputs = [None] * len(self.route.outputs)
+
+    def __call__(self, x: Tensor, scale: Tensor | None = None) -> tuple[Tensor, ...]:
+        if (scale is None) == (self._scales == "tensor"):
+            need = "need a scale" if scale is None else "take no scale"
+            raise Refusal(f"these rows have scales={self._scales}, and so {need}")
+        given = (x,) if scale is None else (x, scale)
+        inputs = [x.detach() if getattr(x, "requires_grad", False) else x for x in given]
+        if _needs_op():
+            return getattr(torch.ops.tileprof, self._op_name)(*inputs, self._key)
+        return self._run([*inputs, *self._outputs], ())
+
+
 class Linear(_Callable):
     """`torch.nn.functional.linear` with an activation. The layers of a patched model share one."""
 
@@ -272,7 +337,19 @@ def linear(
     return _LINEAR.call(x, weight, bias, activation, offsets)
 
 
-linear.__module__ = "tileprof"
+_PERMUTE = Permute({})
+
+
+def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """Return `x.permute(dims).contiguous()`, for an x of any strides and type.
+
+    The cost model picks the kernel, which is built at the first call that needs it. As in torch, a
+    result that needs no copy is a view of x. Tensors that are not on a GPU are left to torch.
+    """
+    return _PERMUTE(x, dims)
+
+
+linear.__module__ = permute.__module__ = "tileprof"
 
 
 def listed_sizes(m: int | Iterable[int]) -> Sequence[int]:

@@ -67,5 +67,5 @@ def _gemm(problem: Any) -> str:
 
 
 def _transpose(problem: Any) -> str:
-    flags = {"batch_count": 1, "seed": 2019, **problem.cells()}
+    flags = problem_fields.values(problem)
     return f"TransposeProblem({_fields(flags, 'm n dtype batch:batch_count seed')})"

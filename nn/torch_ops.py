@@ -23,7 +23,9 @@ from ..ops.errors import Refusal
 from ..ops.gemm.call.linear import LinearRoute
 from ..ops.gemm.call.parts import are_within_reach
 from ..ops.gemm.call.route import GemmRoute
-from ..ops.transpose.call import TransposeRoute
+from ..ops.transpose.call.cast import CAST_ROUTES
+from ..ops.transpose.call.matrix import TransposeRoute
+from ..ops.transpose.call.permute import PermuteRoute
 from ..profiles.call.autograd import Recorder, has_tangent, needs_gradient
 from ..profiles.call.dispatch import Dispatcher
 from .building import build_with_others
@@ -213,6 +215,10 @@ define(
     "Tensor? offsets, float? alpha, float? beta, str key, str? packing=None",
 )
 define("transpose", TransposeRoute, "Tensor x, str key")
+define("contiguous", PermuteRoute, "Tensor x, str key")
+define("cast_transpose", CAST_ROUTES["none"], "Tensor x, str key")
+define("cast_transpose_tensor", CAST_ROUTES["tensor"], "Tensor x, Tensor scale, str key")
+define("cast_transpose_block", CAST_ROUTES["block"], "Tensor x, str key")
 define(
     "linear",
     LinearRoute,

@@ -97,6 +97,8 @@ class Route(ABC):
     required: ClassVar[tuple[str, ...]]  # The inputs that every call has. No output may be one.
     outputs: ClassVar[tuple[str, ...]] = (OUTPUT,)
     scalars: ClassVar[tuple[str, ...]] = ()
+    # Whether a binding depends on where within 16 bytes each tensor begins.
+    follows_addresses: ClassVar[bool] = False
 
     @property
     def fallback(self) -> Callable[..., Any] | None:

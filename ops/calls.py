@@ -40,4 +40,10 @@ class CallReaders(NamedTuple):
 
     torch_ops: Mapping[str, Callable[[TorchCall], Listed]]  # By the op's name.
     is_kernel: Callable[[str], bool]  # Whether a GPU kernel of this name does the operation.
-    log_entry: Callable[[str], Listed]  # Of what follows the function's name in cuBLASLt's log.
+    # Of what follows the function's name in cuBLASLt's log, if that has the operation's calls.
+    log_entry: Callable[[str], Listed] | None
+    noun: str = "matrix product"
+    advice: str = (
+        "To list a program's GEMMs, run `tileprof record --output=calls.csv -- COMMAND`, "
+        "or give a trace of torch's profiler"
+    )

@@ -47,7 +47,7 @@ class CallingConvention(NamedTuple):
 
     positional: tuple[str, ...]  # the names of input operands
     named: tuple[str, ...] = ()  # further inputs, and any further outputs
-    scalars: tuple[tuple[str, float], ...] = ()  # given only to a function that names them
+    scalars: tuple[tuple[str, Any], ...] = ()  # given only to a function that names them
 
 
 class Problem(Protocol):

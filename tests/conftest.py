@@ -85,6 +85,7 @@ def launched(monkeypatch):
     launches = []
     dispatcher.cache_clear()
     monkeypatch.setattr(callables, "_LINEAR", callables.Linear({}))
+    monkeypatch.setattr(callables, "_PERMUTE", callables.Permute({}))
     monkeypatch.setattr(gpu, "card_of", lambda tensors: H100)
     monkeypatch.setattr(gpu, "can_run", lambda *_: lambda kernel: True)
     monkeypatch.setattr(gpu, "is_built", lambda *_: True)

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 
 import torch
 
+from permute_emulation import emulate_direct, emulate_staged
 from tileprof.ops.gemm.arguments import OPERANDS, PART_STEP
 from tileprof.ops.gemm.packing.unpack import unpacked
 from tileprof.ops.scalars import blank
-from tileprof.ops.transpose.kernel import TransposeKernel
+from tileprof.ops.transpose.cast.reference import cast_transpose
+from tileprof.ops.transpose.problem import CAST_OUTPUTS
 from tileprof.ops.verify.buffers import torch_type
 
 TRANSFORMS = {
@@ -162,8 +164,25 @@ def emulate_transpose(kernel, args):
     _view(args.target, dtype, shape, 0, args.target_pitch, args.target_stride).copy_(source)
 
 
+def emulate_cast(kernel, args):
+    shape, fp8 = (args.batch, args.m, args.n), torch_type(kernel.out_dtype)
+    x = _view(args.x, torch_type(kernel.dtype), shape, 1, args.pitch, args.stride)
+    scale = strided(args.scale, torch.float32, (), ()) if kernel.scales == "tensor" else None
+    found = cast_transpose(x, fp8, kernel.scales, scale)
+    for name, result in zip(CAST_OUTPUTS[kernel.scales], found, strict=True):
+        is_scale = name.startswith("scale")
+        packed = (result.mT if is_scale else result).flatten()
+        strided(getattr(args, name), packed.dtype, packed.shape, (1,)).copy_(packed)
+
+
+_TRANSPOSES = {"direct": emulate_direct, "staged": emulate_staged, "cast": emulate_cast}
+
+
 def emulate(kernel, args):
-    (emulate_transpose if isinstance(kernel, TransposeKernel) else emulate_gemm)(kernel, args)
+    if hasattr(kernel, "variant"):
+        _TRANSPOSES.get(kernel.variant, emulate_transpose)(kernel, args)
+    else:
+        emulate_gemm(kernel, args)
 
 
 class EmulatedKernel:

@@ -17,6 +17,7 @@ import stand_ins
 from emulation import emulate
 from tileprof.ops.gemm.arguments import GemmArguments
 from tileprof.ops.gemm.epilogue import Epilogue
+from tileprof.ops.transpose.cast.kernel import CastArguments
 from tileprof.profiles.measure import bench
 from tileprof.profiles.measure.bench import check, load, measure, open_problem, trace
 from tileprof.profiles.measure.contenders import Function, OwnKernel
@@ -59,6 +60,8 @@ class Faulty(bench.Bench):
             kernel = SimpleNamespace(spec=replace(kernel.spec, operands=operands))
         launch = self.launcher(kernel, arguments)
         output = self.workload.outputs["out"]
+        if isinstance(arguments, CastArguments):
+            return launch
         address = arguments.tensor("d").address if is_gemm else arguments.target
         copy = next(i for i in range(output.copies) if output.address(i) == address)
         body = output.bytes(copy)

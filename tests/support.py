@@ -1,5 +1,6 @@
 """What the tests share: flags as text, and seeded random kernels."""
 
+import math
 import random
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from tileprof.ops.catalog import OPERATIONS
 from tileprof.ops.errors import Refusal
 from tileprof.ops.gemm.epilogue import ACTIVATIONS, TRANSFORMS
 from tileprof.ops.hardware.targets import TARGETS, known_cards
-from tileprof.ops.transpose.kernel import ELEMENTWISE, VARIANTS
+from tileprof.ops.transpose.kernel import ELEMENTWISE, MATRIX_VARIANTS
 from tileprof.profiles.device import Device
 
 H100 = known_cards(TARGETS["sm_90a"])[0]
@@ -313,7 +314,9 @@ def draw_narrow(rng):
 
 
 def draw_transpose(rng):
-    variant = rng.choice([*VARIANTS, "vectorized", "tma", "realigned", "realigned", "realigned"])
+    variant = rng.choice(
+        [*MATRIX_VARIANTS, "vectorized", "tma", "realigned", "realigned", "realigned"]
+    )
     flags = {
         "m": _extent(rng, 900),
         "n": _extent(rng, 900),
@@ -339,3 +342,54 @@ def product_op(x, weights, bias=None, activation=None, key=""):
     first, second, third = [*weights, None, None][:3]
     others = (None, None, None, None, second, third, activation, None, None, False, key)
     return torch.ops.tileprof.product(x, first, bias, *others)
+
+
+def draw_shape(rng, most):
+    """Up to eight dimensions, tiny, odd and round ones alike, and a permutation of them."""
+    usual = [1, 2, 3, 4, 7, 8, 16, 33, 64, 96]
+    shape = [rng.choice([*usual, rng.randint(1, 700)]) for _ in range(rng.randint(1, 8))]
+    while math.prod(shape) > most:
+        shape[rng.randrange(len(shape))] = rng.choice([1, 2, 3, 5])
+    return shape, rng.sample(range(len(shape)), len(shape))
+
+
+def draw_permute(rng, most=400_000):
+    shape, perm = draw_shape(rng, most)
+    flags = {
+        "shape": "x".join(map(str, shape)),
+        "perm": ",".join(map(str, perm)),
+        "dtype": rng.choice(["u8", "f16", "f32", "f64"]),
+    }
+    if variant := rng.choice([None, "direct", "staged", "staged", "staged"]):
+        flags["variant"] = variant
+    if variant and rng.random() < 0.6:
+        flags |= {name: rng.choice([rng.randint(1, 100), 16, 64]) for name in ("cta_m", "cta_n")}
+        flags["threads"] = rng.choice([32, 96, 256, 1024])
+    return _line("transpose", flags)
+
+
+def draw_cast(rng):
+    flags = {
+        "m": _extent(rng, 700),
+        "n": _extent(rng, 700),
+        "batch_count": rng.choice([1, 3]),
+        "dtype": rng.choice(["bf16", "f16", "f32"]),
+        "out_dtype": rng.choice(["fe4m3", "fe5m2"]),
+        "scales": rng.choice(["none", "tensor", "block", "block"]),
+    }
+    if rng.random() < 0.5:
+        flags |= {name: rng.choice([128, 256]) for name in ("cta_m", "cta_n")}
+        flags["threads"] = rng.choice([64, 128, 256, 512])
+    return _line("transpose", flags)
+
+
+def draw_view(rng, device="cpu", most=20_000):
+    """Return a tensor that is sliced, stepped or expanded, and a permutation of its dimensions."""
+    import torch
+
+    shape, perm = draw_shape(rng, most)
+    dtype = rng.choice([torch.uint8, torch.int16, torch.int32, torch.int64, torch.complex128])
+    x = torch.randint(0, 256, shape, device=device).to(dtype)
+    starts = (rng.choice([0, 0, min(1, extent - 1)]) for extent in shape)
+    x = x[tuple(slice(start, None, rng.choice([1, 1, 1, 1, 2, 5])) for start in starts)]
+    return x.expand([rng.choice([1, 3]) if extent == 1 else extent for extent in x.shape]), perm

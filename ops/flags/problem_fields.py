@@ -23,11 +23,12 @@ class Role(IntEnum):
 
     SIZE = 0
     BATCH = 1
-    OPERAND = 2  # The type and layout of a tensor.
-    PITCH = 3  # Of a tensor that has gaps between its lines. It fits only some sizes.
-    ARITHMETIC = 4  # It changes what is computed from the tensors.
-    SCALAR = 5  # It does so too, but each call may give its own.
-    DATA = 6  # It changes only the values that are timed.
+    SHAPE = 2  # All of a tensor's sizes. Where it is given, it stands for those two.
+    OPERAND = 3  # The type and layout of a tensor.
+    PITCH = 4  # Of a tensor that has gaps between its lines. It fits only some sizes.
+    ARITHMETIC = 5  # It changes what is computed from the tensors.
+    SCALAR = 6  # It does so too, but each call may give its own.
+    DATA = 7  # It changes only the values that are timed.
 
 
 @dataclass(frozen=True)

@@ -25,20 +25,22 @@ _LATENCY = 1200  # Of a block, from its first load to its last store.
 
 
 def diagnose(case: TransposeCase, card: Card, built: Built) -> Diagnosis:
-    p, kernel = case.problem, case.kernel
-    covered = case.blocks * kernel.tile_bytes
-    requests = p.bytes / 2 / kernel.access_bytes / WARP / card.sms
-    costs = {name: built.costs.get(name, Cost()) for name in _WASTED_SECTOR}
+    p, config, filled, width = case.problem, case.config, case.grid().filled, min(case.access_bytes)
+    requests = p.bytes / 2 / width / WARP / card.sms
+    costs = {
+        verb: next((x for name, x in built.costs.items() if name.startswith(verb)), Cost())
+        for verb in _WASTED_SECTOR
+    }
     wasted = {x: (cost.sectors or 0) - (cost.least_sectors or 0) for x, cost in costs.items()}
     degree = max((cost.conflicts or 1 for cost in built.costs.values()), default=1)
     passes = sum((x.wavefronts or 0) * (1 - 1 / (x.conflicts or 1)) for x in built.costs.values())
     issue = {
-        "width": requests * 4 * _REQUEST * (1 - kernel.access_bytes / VECTOR_BYTES),
-        "padding": requests * 2 * _REQUEST * (2 * covered / p.bytes - 1),
+        "width": requests * 4 * _REQUEST * (1 - width / VECTOR_BYTES),
+        "padding": requests * 2 * _REQUEST * (1 / filled - 1),
         "sectors": requests * sum(wasted[x] * _WASTED_SECTOR[x] for x in wasted),
         "conflicts": requests * passes,
     }
-    resident = min(32, 2048 // kernel.threads.total)
+    resident = min(32, 2048 // config.threads.total)
     waves = case.blocks / card.sms
     starts = max(_BLOCK * waves, _LATENCY * math.ceil(waves / resident))
     memory = _MEMORY * p.bytes / card.memory_gbps / 1000 * _CYCLES_PER_MICROSECOND
@@ -51,7 +53,7 @@ def diagnose(case: TransposeCase, card: Card, built: Built) -> Diagnosis:
 
     worst = max(wasted, key=lambda x: wasted[x] * _WASTED_SECTOR[x])
     sectors, least = costs[worst].sectors or 0, costs[worst].least_sectors or 0
-    tile = f"{kernel.cta_m}x{kernel.cta_n}"
+    tile = f"{config.cta_m}x{config.cta_n}"
     causes = [
         Cause(
             "sectors",
@@ -66,17 +68,17 @@ def diagnose(case: TransposeCase, card: Card, built: Built) -> Diagnosis:
         Cause(
             "width",
             "narrow accesses",
-            f"a thread moves {kernel.access_bytes} bytes at a time, and not {VECTOR_BYTES}",
+            f"a thread moves {width} bytes at a time, and not {VECTOR_BYTES}",
         ),
         Cause(
             "padding",
             "padded tiles",
-            f"{1 - p.bytes / 2 / covered:.0%} of each {tile} tile is wasted on average",
+            f"{1 - filled:.0%} of each {tile} tile is wasted on average",
         ),
         Cause(
             "blocks",
             "small tiles",
-            f"each of {case.blocks:,} blocks keeps only {kernel.tile_bytes:,} bytes in flight",
+            f"each of {case.blocks:,} blocks keeps only {case.tile_bytes:,} bytes in flight",
         ),
         Cause("waves", "idle SMs", f"there are {case.blocks:,} blocks for {card.sms} SMs"),
     ]

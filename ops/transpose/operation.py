@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..columns import COMMON, IMPL, PROVENANCE, Columns
-from ..dtypes import DTYPES
+from ..dtypes import DTYPES, FP8
 from ..errors import BadValue
 from ..flags.kernel_names import Flags, Pattern
 from ..flags.synonyms import BATCH_SYNONYMS, plainly, spelled
@@ -15,13 +15,15 @@ from ..flags.values import Flag, integers, kernels_flag, one_of
 from ..operation import Operation
 from ..verify.workload import Workload
 from .kernel import ELEMENTWISE, LADDER, VARIANTS, Threads
-from .problem import PROBLEM_FLAGS, TransposeProblem
+from .problem import CAST_INPUTS, CAST_OUTPUTS, PROBLEM_FLAGS, TransposeProblem
 from .remedies import analysis
 from .request import TransposeRequest
+from .torch_calls import CALL_READERS
 
 if TYPE_CHECKING:
     import torch
 
+_PERMUTE_AND_CAST = ("shape", "perm", "Simplified", "out_dtype", "scales")
 _read_sizes = integers(most=65536)
 
 
@@ -54,6 +56,10 @@ def _read_name(text: str) -> Pattern:
             pattern.fixed["variant"] = piece
         elif piece in ("b8", "b16", "b32", "b64"):
             pattern.usual["dtype"] = DTYPES["u8" if piece == "b8" else f"f{piece[1:]}"]
+        elif DTYPES.get(piece) in (*CAST_INPUTS, *FP8):
+            pattern.usual["out_dtype" if DTYPES[piece] in FP8 else "dtype"] = DTYPES[piece]
+        elif piece in CAST_OUTPUTS:
+            pattern.usual["scales"] = piece
         elif tile := re.fullmatch(r"(\d+)x(\d+)", piece):
             (pattern.fixed["cta_m"],), (pattern.fixed["cta_n"],) = map(_read_sizes, tile.groups())
         elif re.fullmatch(r"threads[\dx]+", piece):
@@ -65,33 +71,48 @@ def _read_name(text: str) -> Pattern:
 
 def _example(problem: TransposeProblem) -> str:
     """Write Python that calls `kernel` on random bits, and checks its result."""
-    matrix = (problem.m, problem.n * problem.dtype.size)
-    shape = (problem.batch, *matrix) if problem.batch > 1 else matrix
-    bits = f"torch.int{8 * problem.dtype.size}"
+    if problem.out_dtype:
+        return _cast_example(problem)
+    (*leading, last), perm = problem.tensor
+    shape, bits = (*leading, last * problem.dtype.size), f"torch.int{8 * problem.dtype.size}"
+    expected = f"bits.permute({tuple(perm)})" if problem.shape else "bits.mT"
     return (
         f'bits = torch.randint(0, 256, {shape}, dtype=torch.uint8, device="cuda")\n'
         f"bits = bits.view({bits})\n"
         f"y = kernel(bits.view(torch.{problem.dtype.torch_name}))\n"
-        f"torch.testing.assert_close(y.view({bits}), bits.mT, rtol=0, atol=0)\n"
+        f"torch.testing.assert_close(y.view({bits}), {expected}, rtol=0, atol=0)\n"
+    )
+
+
+def _cast_example(problem: TransposeProblem) -> str:
+    """fe5m2, the coarser type, keeps two bits after the first."""
+    shape, dtype = tuple(problem.tensor[0]), problem.dtype.torch_name
+    given = ', torch.ones((), device="cuda")' if problem.scales == "tensor" else ""
+    scale = f" * scale.repeat_interleave(128, -1)[..., :{problem.n}]" * (problem.scales == "block")
+    return (
+        f'x = torch.randn({shape}, dtype=torch.{dtype}, device="cuda")\n'
+        f"{', '.join(CAST_OUTPUTS[problem.scales])} = kernel(x{given})\n"
+        f"torch.testing.assert_close(out.float(){scale}, x.float(), rtol=0.125, atol=0.002)\n"
     )
 
 
 def _workload(problem: TransposeProblem, device: torch.device, copies: int) -> Workload:
+    from .cast.workload import CastWorkload
     from .workload import TransposeWorkload
 
-    return TransposeWorkload(problem, device, copies)
+    return (CastWorkload if problem.out_dtype else TransposeWorkload)(problem, device, copies)
 
 
 TRANSPOSE = Operation(
     name="transpose",
-    help="Build, check and time a matrix transpose beside a plain copy.",
+    help="Build, check and time a transpose, a permute or a cast-transpose beside a plain copy.",
     problem_flags=PROBLEM_FLAGS,
     kernel_flags=[
         Flag(
             "variant",
             _read_variants,
             "NAME",
-            f"{', '.join(LADDER)}; all of those; realigned, prefetched or banded.",
+            f"{', '.join(LADDER)}; all of those; {', '.join(VARIANTS[len(LADDER) :])}.",
         ),
         Flag("cta_m", _read_sizes, "N", "Block tile along m."),
         Flag("cta_n", _read_sizes, "N", "Block tile along n."),
@@ -115,7 +136,7 @@ TRANSPOSE = Operation(
             "load_bytes",
             "store_bytes",
         ),
-        last=("variant", "TorchRuntime", *COMMON, *PROVENANCE, *IMPL),
+        last=("variant", "TorchRuntime", *COMMON, *PROVENANCE, *IMPL, *_PERMUTE_AND_CAST),
     ),
     family_flag="variant",
     legend="GB/s counts 10^9 bytes, read or written.",
@@ -125,5 +146,10 @@ TRANSPOSE = Operation(
     workload=_workload,
     analysis=analysis,
     example=_example,
-    synonyms={**BATCH_SYNONYMS, **spelled("data_type element_type", plainly("dtype"))},
+    call_readers=CALL_READERS,
+    synonyms={
+        **BATCH_SYNONYMS,
+        **spelled("data_type element_type", plainly("dtype")),
+        **spelled("permutation", plainly("perm")),
+    },
 )

@@ -80,6 +80,7 @@ class Dispatcher:
         required = [self._names.index(name) for name in route.required]
         self._apart = {x: [*required, *(y for y in outputs if y != x)] for x in outputs}
         self._runs: dict[Any, Run] = {}
+        self._follows_addresses = route.follows_addresses
         self._workspaces, self._lock = Workspaces(keeps_memory), threading.Lock()
 
     def call(self, tensors: list[Any], scalars: tuple[Any, ...]) -> Any:
@@ -99,6 +100,8 @@ class Dispatcher:
                         x.is_neg(),
                     )
                 )
+            if self._follows_addresses:
+                parts += [x is None or type(x) is FakeTensor or x.data_ptr() & 15 for x in tensors]
             key = tuple(parts)
             run = self._runs.get(key)
         except (AttributeError, TypeError, RuntimeError):  # Planning names the cause, if any.

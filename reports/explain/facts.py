@@ -103,7 +103,7 @@ class Facts:
     def tensors(self) -> dict[str, str]:
         """As traced, where ? is known at run time; and each matrix with this problem's numbers."""
         found, matrices = {}, self.case.addressing().matrices
-        for name, text in self.record["layouts"].items():
+        for name, text in self.record.get("layouts", {}).items():
             found[name] = re.sub(r"\{i64\}|i64 ", "", text)
             if name[0] == "m" and (matrix := matrices.get(name[1:])):
                 strides = (*matrix.strides, matrix.shape[0] * matrix.shape[1])

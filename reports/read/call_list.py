@@ -85,7 +85,7 @@ class CallList:
         try:
             return self._operation.make_request(self._operation.read_point(flags)).problem
         except Refusal as refusal:
-            sizes = "x".join(flags[name] for name in "mnk" if name in flags)
+            sizes = "x".join(flags[name] for name in (*"mnk", "shape") if name in flags)
             raise Unlisted(sizes, refusal.reason) from None
 
     def skip(self, what: str, count: int, microseconds: float | None = None) -> None:

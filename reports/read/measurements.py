@@ -115,6 +115,7 @@ class _Reader:
         self._kinds = FlagCells(sheet, self._kind_flags)
         self._choices = FlagCells(sheet, operation.kernel_flags)
         self._sizes = _Sizes(sheet, extents, batches)
+        self._shapes = {flag.name for flag in declared if flag.role == Role.SHAPE}
         self._figures = picker(sheet, ("Runtime", "Speedup", "Spread", "Flops", "Bytes"))
         self._words = picker(sheet, _WORDS)
         self._conditions = picker(sheet, ("l2", "TimingMethod", *_CONDITIONS))
@@ -130,9 +131,10 @@ class _Reader:
             like = self._templates[key] = self._template(cells)
         runtime, speedup, spread, flops, size_in_bytes = self._figures(cells)
         milliseconds = figure("Runtime", runtime, delimiter)
-        size, sizes = self._sizes.read(cells, is_timed=milliseconds > 0)
+        has_shape = self._shapes and any(name in self._shapes for name, _ in like.kind)
+        size, sizes = ("", ()) if has_shape else self._sizes.read(cells, is_timed=milliseconds > 0)
         return Measurement(
-            problem=intern(f"{self._prefix}{size} {like.problem}".strip()),
+            problem=intern((self._prefix + f"{size} {like.problem}".strip()).strip()),
             kernel=like.kernel,
             is_users=like.is_users,
             peer=like.peer,

@@ -43,4 +43,6 @@ def plain_real(cell: str, delimiter: str, may_be_list: bool = False) -> str:
 
 def plain_value(flag: Flag, cell: str, delimiter: str, may_be_list: bool = False) -> str:
     """Return a cell as the text of its flag."""
+    if flag.metavar == "DIMS":  # Its commas separate numbers, as in 1,0.
+        return cell
     return plain_real(cell, delimiter, may_be_list) if flag.metavar == "X" else plain_whole(cell)

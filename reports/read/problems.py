@@ -15,7 +15,7 @@ from ...ops.operation import Operation
 from ..labels import COUNT, OWN_LABELS, from_text, printable
 from .any_format import read_sheet
 from .numbers import plain_value, plain_whole
-from .records import HOW_TO_RECORD, read_record
+from .records import read_record
 from .sheet import Sheet, SheetRow, column_key
 from .sheet_habits import check_empty_cells, refuse_totals
 from .text_file import Foreign, TextFile, bytes_of, read_file
@@ -103,17 +103,18 @@ def _list_in(operation: Operation, source: Path | bytes, notice: Notice) -> Text
 
 
 def _with_advice(operation: Operation, error: Refusal) -> Refusal:
-    return Refusal(f"{error}. {HOW_TO_RECORD}") if operation.call_readers else error
+    readers = operation.call_readers
+    return Refusal(f"{error}. {readers.advice}") if readers else error
 
 
 def _refuse_images(operation: Operation, sheet: Sheet) -> None:
     """Their N is a batch and not --n, and they do not say which axes are to be moved."""
     keys = {synonym_key(key) for key in sheet.keys}
-    if "m" not in keys and all(keys & names for names in _IMAGE_AXES):
+    if not keys & {"m", "perm"} and all(keys & names for names in _IMAGE_AXES):
         raise Refusal(
-            f"{sheet.path} lists tensors by their channels, height and width, and `tileprof "
-            f"{operation.name}` takes matrices. To transpose NCHW to NHWC, give N as "
-            "batch_count, C as m, and H times W as n; for the reverse, exchange m and n"
+            f"{sheet.path} lists tensors by their channels, height and width, which `tileprof "
+            f"{operation.name}` does not take. To transpose NCHW to NHWC, give columns shape and "
+            'perm, as in 64x256x56x56 and "0,2,3,1"'
         )
 
 

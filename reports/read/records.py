@@ -17,10 +17,6 @@ from ...ops.operation import Operation
 from .call_list import CallList
 from .trace import Trace, events, is_trace
 
-HOW_TO_RECORD = (
-    "To list a program's GEMMs, run `tileprof record --output=calls.csv -- COMMAND`, "
-    "or give a trace of torch's profiler"
-)
 _HEAD = 2**24  # bytes that tell a record. A program may print much before its first call.
 _GZIP = b"\x1f\x8b"
 _LOG = re.compile(rb"\[(?:cublasLt|HIPBLASLT)\]\[\d+\]\[\w+\]")
@@ -57,15 +53,16 @@ def _read(operation: Operation, path: Path, stream: BinaryIO) -> CallList | None
     is_traced = is_trace(head.removeprefix(BOM_UTF8))
     if not (is_traced or _LOG.search(head)):
         return None
-    if not (readers := operation.call_readers):
-        raise Refusal(f"{path} is the record of a run, and only `tileprof gemm` reads those")
+    readers = operation.call_readers
+    if not readers or not (is_traced or readers.log_entry):
+        raise Refusal(f"{path} is a kind of record that only `tileprof gemm` reads")
     calls = CallList(operation)
     if is_traced:
         _add_trace(calls, readers, path, stream)
     else:
         add_log(calls, readers, stream)
     if not calls.problems:
-        lack = "no matrix product" if is_traced else "no call; set CUBLASLT_LOG_LEVEL=2"
+        lack = f"no {readers.noun}" if is_traced else "no call; set CUBLASLT_LOG_LEVEL=2"
         cause = "no call that tileprof can run" if calls.skipped else lack
         raise Refusal("\n".join([f"{path} holds {cause}.", *calls.skipped_lines()]))
     return calls
@@ -100,6 +97,7 @@ def add_torch_call(
 
 def add_log(calls: CallList, readers: CallReaders, lines: Iterable[bytes]) -> None:
     """The program's own output may stand between the entries, and before each on its line."""
+    assert readers.log_entry
     entries = Counter[bytes]()
     for line in lines:
         for entry in _CALL.split(line)[1:] if b"][Trace][" in line else ():

@@ -75,12 +75,15 @@ def check_empty_cells(
     """
     rows = list(sheet.rows)
     first_operand = next((flag for flag in flags.values() if _role(flag) == Role.OPERAND), None)
+    shapes = [index for index, flag in flags.items() if _role(flag) == Role.SHAPE]
     doubtful = {}
     for index in [*(i for i, flag in flags.items() if _role(flag) is not None), *labels]:
         flag, heading = flags.get(index), printable(sheet.header[index])
         gaps = [row for above, row in pairwise(rows) if above.cells[index] and not row.cells[index]]
         if flag and _role(flag) == Role.SIZE and any(row.cells[index] for row in rows):
             gaps = [row for row in rows if not row.cells[index]]
+        if flag and _role(flag) in (Role.SIZE, Role.BATCH):
+            gaps = [row for row in gaps if not any(row.cells[place] for place in shapes)]
         if gaps and flag and (_role(flag) == Role.SIZE or flag is first_operand):
             raise sheet.refusal(gaps[0], f"{heading} is empty, as in a merged cell; fill it in")
         if gaps and sheet.unit == "line" and sheet.header_line:

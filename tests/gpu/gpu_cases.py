@@ -1,5 +1,6 @@
 """The kernels that the GPU tests run. `python tests/gpu/gpu_cases.py` builds them, with no GPU."""
 
+import random
 import sys
 from pathlib import Path
 
@@ -14,12 +15,15 @@ from support import (
     case,
     cases,
     draw_block,
+    draw_cast,
     draw_column_scaled,
     draw_grouped,
     draw_k_grouped,
     draw_multistage,
     draw_narrow,
+    draw_permute,
     draw_transpose,
+    draw_view,
     draw_wgmma,
     requests,
     with_fusions,
@@ -27,6 +31,8 @@ from support import (
 )
 from tileprof.ops.gemm.choose import any_m
 from tileprof.ops.hardware.targets import TARGETS, known_cards
+from tileprof.ops.transpose.call.permute import view_problem
+from tileprof.ops.transpose.request import TransposeRequest
 from tileprof.profiles.build.builder import Builder, LocalCompilers
 from tileprof.profiles.build.cache import Cache
 from users_kernels import USERS_KERNELS
@@ -57,6 +63,8 @@ DRAWN = (
     + accepted(draw_column_scaled, 10, 9)
     + accepted(draw_narrow, 120, 6)
     + accepted(draw_transpose, 80, 1)
+    + accepted(draw_permute, 120, 1)
+    + accepted(draw_cast, 40, 1)
 )
 
 # No kernel flags: the choice for each of these must be right.
@@ -104,6 +112,11 @@ GIVEN_FLAGS = [
     "transpose m=1040 n=2448 batch_count=9 dtype=u8,f16,f32,f64 variant=prefetched,banded",
     "transpose m=50257 n=301 batch_count=2 dtype=u8,f16,f32,f64 variant=realigned",
     "transpose m=40000,1040 n=528 dtype=u8 variant=vectorized cta_m=128 cta_n=128",
+    # More than 2^31 elements, and more than 2^32 bytes.
+    "transpose shape=11000x197x17x64 perm=0,2,3,1 dtype=f16 variant=staged",
+    "transpose shape=3x1500000001 perm=1,0 dtype=u8",
+    "transpose shape=1100x1000x2048 perm=1,0,2 dtype=f16 variant=direct",
+    "transpose m=65552 n=32784 out_dtype=fe4m3 scales=block",
     "gemm m=32 n=32 k=32 batch_count=2200000 schedule=block",
     *(
         f"gemm m=520 n=264 k=1000 beta=1 dist={dist} {kind}"
@@ -222,6 +235,8 @@ SANITIZED = [
     "transpose m=272 n=4368 batch_count=2 variant=prefetched,banded",
     "transpose m=2064 n=2448 dtype=u8 variant=banded cta_m=128 cta_n=64",
     "transpose m=512 n=528 dtype=u8 variant=prefetched cta_m=256 cta_n=256",
+    "transpose shape=5x77x3x131 perm=2,0,3,1 dtype=u8,f32 variant=staged,direct",
+    "transpose m=130,256 n=272 out_dtype=fe4m3 scales=tensor,block",
     "gemm m=24,32 n=17,32 k=9,32 batch_count=11 A=f16,f32 beta=1 schedule=block",
 ]
 
@@ -273,6 +288,8 @@ IN_PARTS = [
         ((4104, 4104), 700, f"d_transform=swiglu schedule=pingpong {TILE}"),
     )
 ]
+CASTS = [f"transpose m=256 n=512 out_dtype=fe4m3 scales={scales}" for scales in ("tensor", "block")]
+OF_CASTS = "gemm m=256 n=128 k=512 A=e4m3 D=f32 scales=block"
 SCALED = "gemm m=72 n=256 k=512 scales=tensor,row,block bias=n"
 
 # Packed weights. The first two read the same ones, with wgmma and with mma.sync.
@@ -308,6 +325,21 @@ def loaded_for_any_m(arch=None):
     return api.load(rows, m=range(1, 513))
 
 
+def views(device):
+    """Tensors of many strides, each with a permutation, for `tileprof.permute`."""
+    import torch
+
+    rng = random.Random(0)
+    yield torch.ones(8, 16, 7, 7, device=device), (0, 2, 3, 1)
+    for _ in range(40):
+        yield draw_view(rng, device, 3_000_000)
+
+
+def permute_kernels():
+    problems = [view_problem(x.permute(perm)) for x, perm in views("cpu")]
+    return {next(TransposeRequest(x).ranked(card)).kernel for x in problems for card in HOPPER}
+
+
 def all_kernels():
     lines = [
         FAULTY,
@@ -329,11 +361,13 @@ def all_kernels():
         *CHAINED,
         *WITH_NAN,
         SCALED,
+        *CASTS,
+        OF_CASTS,
     ]
     pairs = [*((line, card) for line in lines for card in HOPPER), *OTHER_TARGETS]
     kernels = dict.fromkeys(x.kernel for line, card in pairs for x in cases(line, card))
     traced = (x.with_timeline().kernel for line in TRACED for x in cases(line))
-    return [*kernels, *traced, *packed_kernels(), *USERS_KERNELS, BLOCKER]
+    return [*kernels, *traced, *packed_kernels(), *permute_kernels(), *USERS_KERNELS, BLOCKER]
 
 
 def main():

@@ -1,5 +1,6 @@
 """Kernels and the timer, on a Hopper GPU. `gpu_cases.py` builds what they need."""
 
+import csv
 import shutil
 import statistics
 import subprocess
@@ -217,7 +218,8 @@ def test_compute_sanitizer_finds_nothing(operation, tool, tmp_path):
     names = list(dict.fromkeys(name for row in rows for name in row))
     table = [names, *([str(row.get(name, "")) for name in names] for row in rows)]
     problems, log = tmp_path / "problems.csv", tmp_path / f"{operation}.log"
-    problems.write_text("\n".join(map(",".join, table)))
+    with problems.open("w", newline="") as file:
+        csv.writer(file).writerows(table)
     sanitizer = [
         "compute-sanitizer",
         f"--tool={tool}",

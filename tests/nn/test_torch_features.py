@@ -66,6 +66,10 @@ SUBJECTS = {
         transposing(api.load("tileprof transpose --dtype=f64 --variant=smem")),
         transposing(lambda x: x.mT.contiguous()),
     ),
+    "permute": lambda: (
+        transposing(lambda x: api.permute(x.unflatten(-1, (2, -1)), (2, 0, 1))),
+        transposing(lambda x: x.unflatten(-1, (2, -1)).permute(2, 0, 1).contiguous()),
+    ),
 }
 
 
@@ -116,6 +120,7 @@ def selectively_checkpointed(f, x):
     """A patched layer needs no change to the policy. A program that calls us names our ops."""
     ours = torch.ops.tileprof
     kept = [op.default for op in (aten.mm, aten.addmm, ours.linear, ours.gemm, ours.transpose)]
+    kept.append(ours.contiguous.default)
     contexts = partial(create_selective_checkpoint_contexts, kept)
     return checkpointed(f, x, use_reentrant=False, context_fn=contexts)
 

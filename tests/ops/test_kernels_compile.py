@@ -9,9 +9,11 @@ from support import (
     accepted,
     case,
     draw_block,
+    draw_cast,
     draw_k_grouped,
     draw_multistage,
     draw_narrow,
+    draw_permute,
     draw_transpose,
     draw_wgmma,
     with_fusions,
@@ -43,6 +45,8 @@ DRAWN = (
     + accepted(draw_block, 8, 0)
     + accepted(draw_narrow, 4, 0)
     + accepted(draw_transpose, 16, 0)
+    + accepted(draw_permute, 6, 0)
+    + accepted(draw_cast, 3, 0)
 )
 FIRST_EXAMPLES = [
     "gemm m=4096 n=4096 k=4096 A=bf16:row B=bf16:column",

@@ -45,8 +45,8 @@ def matrices(kernel: TransposeKernel, args: TransposeArguments) -> Matrices:
 
 def launch(
     function: Any,
-    kernel: TransposeKernel,
-    args: TransposeArguments,
+    kernel: Any,
+    args: Any,
     operands: Any,
     stream: Any,
     **options: Any,

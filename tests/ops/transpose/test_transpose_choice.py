@@ -24,7 +24,14 @@ from tileprof.ops.transpose.request import TransposeRequest
         ("m=9008 n=9216 dtype=u8", "realigned"),
         ("m=9216 n=9008 dtype=u8", "prefetched"),
         ("m=1000 n=520 dtype=f16", "vectorized"),
-        ("m=3 n=1000000", "padded"),
+        ("m=3 n=1000000", "staged"),
+        ("m=3 n=1000000 cta_m=4", "padded"),
+        ("m=10007 n=6151", "realigned"),
+        ("shape=64x56x56x256 perm=0,3,1,2 dtype=f16", "vectorized"),
+        ("shape=512x2048x7x7 perm=0,2,3,1 dtype=f16", "staged"),
+        ("shape=8x4096x32x128 perm=0,2,1,3 dtype=f16", "staged"),
+        ("shape=64x100x100x1024 perm=0,2,1,3 dtype=f16", "direct"),
+        ("m=4096 n=4096 out_dtype=fe4m3", "cast"),
     ],
 )
 def test_the_variant_follows_from_the_size_and_the_pitches(flags, variant):

@@ -26,7 +26,7 @@ def test_each_planted_fault_is_incorrect_and_untimed(tileprof, monkeypatch):
 @pytest.mark.parametrize("fault", ["wrong_element", "unwritten_tile", "write_past_end"])
 def test_a_faulty_transpose_is_incorrect(tileprof, monkeypatch, fault):
     monkeypatch.setenv("FAULTS", fault)
-    run = tileprof("transpose --m=64 --n=128 --dtype=u8 --format=csv")
+    run = tileprof("transpose --m=64 --n=128 --dtype=u8 --variant=vectorized --format=csv")
     assert (run.code, run.rows[0]["Disposition"]) == (1, "incorrect")
 
 

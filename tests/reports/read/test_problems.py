@@ -209,9 +209,9 @@ def test_input_past_the_limit_is_refused(tileprof, tmp_path):
 @pytest.mark.parametrize(
     ("line", "content", "message"),
     [
-        ("transpose", "N,C,H,W\n12,48,20,28\n", "H times W as n"),
-        ("transpose --m=48", "n,h,w,c\n12,20,28,48\n", "H times W as n"),
-        ("transpose", "batch_count,channels,height,width\n12,48,20,28\n", "H times W as n"),
+        ("transpose", "N,C,H,W\n12,48,20,28\n", "columns shape and perm"),
+        ("transpose --m=48", "n,h,w,c\n12,20,28,48\n", "columns shape and perm"),
+        ("transpose", "batch_count,channels,height,width\n12,48,20,28\n", "columns shape and perm"),
         ("transpose", "rows,n\n12,48\n", "gives n but no m"),
         ("gemm", "layer,n,k\nup,64,32\n", "gives n and k but no m"),
         ("gemm --m=8", "tokens,n\n8,64\n", "gives n but no k"),

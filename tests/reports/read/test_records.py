@@ -201,9 +201,32 @@ def test_another_tools_record_is_refused_with_how_to_record(read, content):
     assert (done.code, "tileprof record --output" in done.err) == (2, True)
 
 
-def test_transpose_takes_no_record(read):
-    done = read(LONG_TRACE, "transpose")
-    assert (done.code, "only `tileprof gemm`" in done.err) == (2, True)
+def test_transpose_takes_no_log_and_no_trace_without_permutes(read):
+    log, gemms = read(linear(24, 40, 56), "transpose"), read(LONG_TRACE, "transpose")
+    assert (log.code, "only `tileprof gemm`" in log.err) == (2, True)
+    assert (gemms.code, "holds no permuting copy" in gemms.err) == (2, True)
+
+
+def test_a_real_trace_gives_its_permuting_copies_with_counts(read, tmp_path):
+    import torch
+
+    x = torch.ones(2, 3, 4, 5, dtype=torch.bfloat16)
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        x.permute(0, 2, 3, 1).contiguous()
+        x.contiguous(memory_format=torch.channels_last)
+        x.transpose(1, 2).reshape(2, 4, 15)
+        x[0, 0, :, :3].T.contiguous()
+        x.mT.to(torch.float32, memory_format=torch.contiguous_format)
+        x.mT.clone(), x.float(), x[..., :2].contiguous(), x[0].expand(2, 3, 4, 5).contiguous()
+    profiler.export_chrome_trace(str(path := tmp_path / "trace.json"))
+    done = read(path.read_bytes(), "transpose")
+    assert [[row[name] for name in ("count", "shape", "perm", "dtype")] for row in done.rows] == [
+        ["2", "2x3x4x5", "0,2,3,1", "bf16"],
+        ["1", "2x3x4x5", "0,2,1,3", "bf16"],
+        ["1", "4x3", "1,0", "bf16"],
+    ]
+    assert "For 1 of the calls, a tensor is a slice" in done.err
+    assert "1 of aten::copy_: it casts" in done.err
 
 
 def test_a_beta_that_is_logged_as_a_question_mark_is_not_0(read):

@@ -1,4 +1,4 @@
-"""Picks the row for a user's tensor, and fits its kernel to it."""
+"""Picks the row for a user's matrices, and fits its kernel to it."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..binding import (
+from ...binding import (
     OUTPUT,
     BestRow,
     Binding,
@@ -23,9 +23,12 @@ from ..binding import (
     require_shape,
     view,
 )
-from ..errors import Refusal
-from ..verify.buffers import torch_type
-from .request import TransposeRequest
+from ...errors import Refusal
+from ...verify.buffers import torch_type
+from ..case import MatrixCase
+from ..kernel import VECTOR_BYTES
+from ..request import TransposeRequest
+from .permute import copy_binding, view_problem
 
 _FIELDS = {"source": "x", "target": OUTPUT}
 
@@ -49,6 +52,7 @@ class TransposeRoute(Route):
     rows: Sequence[BestRow]
 
     inputs = required = ("x",)
+    follows_addresses = True
 
     def _fitting(self, x: Tensor) -> list[BestRow]:
         return [row for row in self.rows if torch_type(row.problem.dtype) == x.dtype]
@@ -88,6 +92,12 @@ class TransposeRoute(Route):
             case = next(TransposeRequest.from_flags({**nearest.flags, **problem}).ranked(card))
         except Refusal:  # the row's variant cannot run this size
             case = next(TransposeRequest.from_flags(problem).ranked(card))
+        copied = copies(tensors, stacks)
+        if not isinstance(case, MatrixCase):
+            if OUTPUT not in tensors or _is_plain_output(tensors[OUTPUT]):
+                request = TransposeRequest.of(view_problem(stacks["x"].mT), case.config._asdict())
+                return copy_binding(computation, next(request.ranked(card)))._replace(copied=copied)
+            case = next(TransposeRequest.from_flags({**problem, "variant": "padded"}).ranked(card))
         align = case.kernel.alignment
         steps: dict[str, int] = {}
         for field, name in _FIELDS.items():
@@ -99,5 +109,10 @@ class TransposeRoute(Route):
             case,
             lambda at, resident: case.arguments(at["x"], at[OUTPUT])._replace(**steps),
             dict.fromkeys(tensors, align),
-            copied=copies(tensors, stacks),
+            copied=copied,
         )
+
+
+def _is_plain_output(out: Tensor) -> bool:
+    """The general variants write only such tensors."""
+    return out.is_contiguous() and out.data_ptr() % VECTOR_BYTES == 0

@@ -1,0 +1,1 @@
+"""Fits transposes, permutes and cast-transposes to users' tensors."""
