@@ -74,6 +74,17 @@ def test_the_examples_of_layers_run(launched, name, shape):
     )
 
 
+def test_the_example_of_permutes_runs(launched):
+    (text,), names = blocks(ROOT / "docs" / "permutes.md", "python"), {}
+    exec(text.replace('"cuda"', '"cpu"'), names)
+    assert names["heads"].equal(names["x"].transpose(1, 2))
+    assert (names["out_t"].shape, names["scale_t"].shape, len(launched)) == (
+        (256, 768),
+        (256, 6),
+        2,
+    )
+
+
 def test_the_example_of_a_function_is_accepted_and_right():
     (text,), names = blocks(ROOT / "docs" / "own-kernel.md", "python"), {}
     exec(text.replace("m=128", "mode='enumerate', m=128"), names)
