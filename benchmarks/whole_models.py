@@ -15,11 +15,13 @@ import timeit
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
 import transformers
+from safetensors.torch import save_file
 from torch import nn
 
 import tileprof
@@ -56,7 +58,29 @@ _works: list[Callable[[], Any]] = []  # Of this process's case: torch's, and our
 
 
 def in_four_bits(model: nn.Module) -> nn.Module:
-    raise NotImplementedError
+    """Round the model's layers to int4 in groups of 128, and load a checkpoint of that."""
+    tensors = model.state_dict()
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.Linear):
+            groups = tensors.pop(f"{name}.weight").unflatten(1, (-1, 128))
+            scales = groups.abs().amax(-1, keepdim=True) / 7
+            codes = (groups / scales).round()
+            groups.copy_(codes * scales)
+            low, high = (codes + 8).byte().view(len(codes), -1, 2).unbind(-1)
+            tensors[f"{name}.weight_packed"] = (low | high << 4).view(torch.int32)
+            tensors[f"{name}.weight_scale"] = scales[..., 0]
+    weights = {"num_bits": 4, "symmetric": True, "strategy": "group", "group_size": 128}
+    config = copy.deepcopy(model.config)
+    config.architectures = [type(model).__name__]
+    config.quantization_config = {
+        "quant_method": "compressed-tensors",
+        "format": "pack-quantized",
+        "config_groups": {"all": {"targets": ["Linear"], "weights": weights}},
+    }
+    with TemporaryDirectory() as folder:
+        config.save_pretrained(folder)
+        save_file(tensors, f"{folder}/model.safetensors")
+        return tileprof.from_pretrained(folder, device=model.device)
 
 
 def prepare(case: Case) -> None:
