@@ -2,7 +2,7 @@
 
     python benchmarks/narrow_weights.py [ROWS.csv]
 
-Without a file, the layers are first tuned, which takes a few minutes. Weights are cold, inputs are
+Without a file, each layer's first 16 candidates race in short bursts. Weights are cold, inputs are
 warm, and every library that can overlap its launches does. A missing peer is left out.
 """
 
@@ -47,8 +47,11 @@ class Weight(NamedTuple):
 
 
 def tuned_rows(**flags: object) -> pd.DataFrame:
+    """The winners are checked when they are timed."""
     problems = pd.DataFrame([(m, n, k) for n, k in LAYERS for m in MS], columns=[*"mnk"])
-    return tileprof.tune(problems=problems, B=[*FORMATS], use_pdl=True, best=True, **flags)
+    short = {"tune_budget": 16, "profiling_duration": 5, "sleep_duration": 0}
+    flags = {"B": [*FORMATS], "use_pdl": True, "verification_enabled": False, **short, **flags}
+    return tileprof.tune(problems=problems, best=True, **flags)
 
 
 def copies(own: Any, size: float) -> list[Any]:

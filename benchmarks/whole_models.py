@@ -3,8 +3,8 @@
     python benchmarks/whole_models.py [MODEL ...]
 
 The models have random bf16 weights, a few blocks, and no head or cache. Up to 32 tokens are as many
-sequences. Eager means `patch`, and compiled means `patch` and the backend against Inductor. Each
-case has a process. All compile at once, and then take turns on the GPU.
+sequences. Eager means `patch`. Compiled means the backend against Inductor, after `patch` if there
+are experts. Each case has a process. All compile at once, and then take turns on the GPU.
 """
 
 import copy
@@ -94,7 +94,8 @@ def prepare(case: Case) -> None:
         ours = in_four_bits(theirs)
     else:
         ours = copy.deepcopy(theirs, {id(x): x for x in theirs.parameters()})
-        tileprof.patch(ours)
+        if case.mode == "eager" or "moe" in case.model:
+            tileprof.patch(ours)
     if "compiled" in case.mode:
         theirs, ours = torch.compile(theirs), torch.compile(ours, backend=backend)
     length = 1 if case.tokens <= 32 else min(2048, config.max_position_embeddings)

@@ -24,7 +24,7 @@ class Routing(NamedTuple):
         numbers = torch.arange(count, dtype=keys, device=chosen.device)
         ends = torch.searchsorted(experts, numbers, right=True, out_int32=True)
         rows = torch.arange(choices.shape[0], device=chosen.device)
-        places = torch.empty_like(choices).scatter_(0, choices, rows).view(chosen.shape)
+        places = torch.empty_like(choices).index_put_((choices,), rows).view(chosen.shape)
         return Routing(experts, ends, choices, choices // chosen.shape[1], places)
 
     def gathered(self, x: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from ..arguments import PART_STEP, WeightParts
 from ..operands import TMA_ALIGN
 
 FURTHER = ("b2", "b3")  # The names of the parts that follow b.
-_REACH = PART_STEP * MAX_EXTENT
+_REACH = PART_STEP * MAX_EXTENT // 2  # From the first part, either way.
 
 
 def parts_of(tensors: Tensors) -> list[Tensor]:
@@ -23,9 +23,11 @@ def parts_of(tensors: Tensors) -> list[Tensor]:
 
 def are_within_reach(parts: Sequence[Tensor]) -> bool:
     """Return whether one descriptor reaches them all. It does for torch's own allocations."""
-    low, *others = sorted(x.data_ptr() for x in parts)
-    is_near = low % TMA_ALIGN == 0 and others[-1] - low < _REACH
-    return is_near and not any((x - low) % PART_STEP for x in others)
+    first = parts[0].data_ptr()
+    for x in parts[1:]:
+        if (apart := x.data_ptr() - first) % PART_STEP or abs(apart) > _REACH:
+            return False
+    return first % TMA_ALIGN == 0
 
 
 def as_one(tensors: Tensors, is_gate: bool) -> dict[str, Tensor]:

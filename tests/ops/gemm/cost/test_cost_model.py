@@ -28,6 +28,7 @@ KINDS = {
     "groups": ("problem.str.contains('groups')", 0.02, 0.07),
     "fp8": ("problem.str.contains('e4m3')", 0.02, 0.3),
     "long k": (r"problem.str.contains('k=\\d{6}')", 0.07, 0.15),
+    "narrow": ("microseconds > 0", 0.01, 0.09),
     "mma.sync": ("schedule == 'multistage'", 0.05, 0.17),
 }
 
@@ -46,7 +47,7 @@ def regrets(held_out):
 @pytest.mark.parametrize("kind", KINDS)
 def test_its_choice_is_close_to_the_best_measured_kernel(regrets, kind):
     query, mean, worst = KINDS[kind]
-    regret = regrets.query(query).regret
+    regret = regrets[(regrets.schedule == "narrow") == (kind == "narrow")].query(query).regret
     assert len(regret) >= 3
     assert regret.mean() < mean
     assert regret.max() < worst
