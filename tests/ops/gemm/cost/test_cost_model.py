@@ -64,8 +64,11 @@ def test_the_fit_had_the_constants_and_features_that_the_code_has(held_out):
     assert {x.__name__: [*x._fields] for x in kinds} == {
         name: [*values] for name, values in numbers.constants.items()
     }
-    features = [[*score.features()] for _, score in held_out.scores(numbers)]
-    assert [*filter(None, features)] == [x.features for x in numbers.networks.values()]
+    scores = zip(kinds[1:], held_out.scores(numbers), strict=True)
+    features = {kind.__name__: [*score.features()] for kind, (_, score) in scores}
+    assert {name: x for name, x in features.items() if x} == {
+        name: x.features for name, x in numbers.networks.items()
+    }
 
 
 def test_the_stored_times_are_of_kernels_that_still_exist(held_out):
