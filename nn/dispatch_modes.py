@@ -1,4 +1,4 @@
-"""Lets dispatch modes see a patched layer as `aten.mm` or `aten.addmm`, while our kernel runs.
+"""Lets dispatch modes see a patched layer as torch's own products, while our kernel runs.
 
 A program's policy of selective checkpointing names those ops, and knows nothing of the patch.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._C import _len_torch_dispatch_stack
+from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from .callables import Linear
@@ -17,7 +18,7 @@ aten = torch.ops.aten
 
 
 class _Products(TorchDispatchMode):
-    """It runs the product that `torch.nn.functional.linear` comes to."""
+    """It runs the product that `torch.nn.functional.linear` comes to, and those of experts."""
 
     def __init__(self, linear: Linear) -> None:
         super().__init__()
@@ -30,10 +31,17 @@ class _Products(TorchDispatchMode):
             operands = args[0], args[1].T
         elif func is aten.addmm.default and not kwargs:
             operands = args[1], args[2].T, args[0]
+        elif func is aten._grouped_mm.default and len(args) == args[1].dim() == 3 and not kwargs:
+            operands = args[0], args[1].mT, None, None, args[2]
         else:
             return func(*args, **kwargs or {})
         with torch.no_grad():  # torch has recorded the product already.
             return self._linear.call(*operands)
+
+
+def is_watched() -> bool:
+    """Return whether there are modes, other than those by which torch compiles and exports."""
+    return not is_dynamo_compiling() and _len_torch_dispatch_stack() > 0 and not is_exporting()
 
 
 @contextmanager

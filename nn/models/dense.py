@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active
 from torch._subclasses import FakeTensor
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_exporting
 
 from ...ops.errors import Refusal
 from ..building import Product
 from ..callables import Linear
-from ..dispatch_modes import beneath_modes
+from ..dispatch_modes import beneath_modes, is_watched
 from .layer_kind import Kind, Weight, held_forwards, require_own_forward, require_plain
 
 _USUAL = (nn.Parameter, Tensor)
@@ -41,7 +41,7 @@ def dense_product(layer: Any, x: Tensor, is_transposed: bool = False) -> Tensor:
         return nn.functional.linear(x, weight, bias)
     if type(given) is not nn.Parameter:
         linear = for_weight(linear, given)
-    if not is_dynamo_compiling() and _len_torch_dispatch_stack() and not is_exporting():
+    if is_watched():
         with beneath_modes(linear):
             return nn.functional.linear(x, weight, bias)
     return linear.call(x, weight, bias)

@@ -13,6 +13,7 @@ from ...ops.errors import Refusal
 from ...ops.gemm.call.linear import LinearRoute
 from ..building import Product
 from ..callables import Linear
+from ..dispatch_modes import beneath_modes, is_watched
 from ..weights import PackedWeight
 from .dense import for_weight, is_ours
 from .gates import activation_of
@@ -76,7 +77,7 @@ def _is_packed(layer: Any) -> bool:
     return any(isinstance(getattr(layer, name), PackedWeight) for name in weight_names(layer))
 
 
-def _takes(x: Tensor, weight: Tensor) -> bool:
+def _takes(x: Tensor, weight: Any) -> bool:
     if _is_any_autocast_enabled() and torch.get_autocast_dtype(x.device.type) != weight.dtype:
         return False
     return is_ours(x, weight) and weight.dtype in _TYPES and forward_ad._current_level < 0
@@ -85,18 +86,25 @@ def _takes(x: Tensor, weight: Tensor) -> bool:
 def _forward(
     layer: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
-    config, names = layer.config, weight_names(layer)
+    config, given = layer.config, (layer, hidden_states, top_k_index, top_k_weights)
     if not isinstance(config, PatchedConfig):
         raise Refusal("give the model to tileprof.patch, which names the implementation itself")
-    held = getattr(layer, names[0])
-    if not (_is_packed(layer) or _takes(hidden_states, held)):
-        own = config.original._experts_implementation, type(layer).forward.__wrapped__
-        forward = ALL_EXPERTS_FUNCTIONS.get_interface(*own)
-        return forward(layer, hidden_states, top_k_index, top_k_weights)
+    takes = _takes(hidden_states, layer.down_proj)
+    if (takes and not is_watched()) or _is_packed(layer):
+        return _grouped(*given)
+    own = config.original._experts_implementation, type(layer).forward.__wrapped__
+    if not takes:
+        return ALL_EXPERTS_FUNCTIONS.get_interface(*own)(*given)
+    with beneath_modes(config.linear.for_new_weights):
+        return ALL_EXPERTS_FUNCTIONS.get_interface(*own)(*given)
+
+
+def _grouped(layer: Any, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+    config, names = layer.config, weight_names(layer)
     (up, up_bias), (down, down_bias) = _operands(layer, names[0]), _operands(layer, names[1])
     count, is_packed = up.shape[0], isinstance(up, PackedWeight)
-    routing = Routing.of(top_k_index, count)
-    rows = routing.gathered(hidden_states.to(up.dtype))
+    routing = Routing.of(chosen, count)
+    rows = routing.gathered(x.to(up.dtype))
     # No kernel writes the rows of other GPUs' experts, or their gradients. Until transformers had
     # this attribute, any layer could have such rows.
     unwritten = (
@@ -105,17 +113,17 @@ def _forward(
     if unwritten is not None and rows.requires_grad:
         rows = rows.masked_fill(unwritten, 0)
     # The gradient of a fused gate would repeat the product.
-    trained = [x.requires_grad for x in (rows, up, up_bias) if isinstance(x, Tensor)]
+    trained = [each.requires_grad for each in (rows, up, up_bias) if isinstance(each, Tensor)]
     fused = None if torch.is_grad_enabled() and any(trained) and not is_packed else config.fused
-    rows = for_weight(config.linear, held).call(rows, up, up_bias, fused, routing.ends)
+    first, second = [for_weight(config.linear, getattr(layer, name)) for name in names]
+    rows = first.call(rows, up, up_bias, fused, routing.ends)
     rows = rows if fused else _activated(layer, rows).to(down.dtype)
-    linear = for_weight(config.linear, getattr(layer, names[1]))
-    rows = linear.call(rows, down, down_bias, None, routing.ends)
+    rows = second.call(rows, down, down_bias, None, routing.ends)
     if unwritten is not None:
         rows = (rows.masked_fill if rows.requires_grad else rows.masked_fill_)(unwritten, 0)
     if getattr(layer, "has_post_expert_norm", False):
         rows = layer._apply_post_expert_norm(rows, routing.experts.long().clamp(max=count - 1))
-    return routing.summed(rows, top_k_weights).to(hidden_states.dtype)
+    return routing.summed(rows, weights).to(x.dtype)
 
 
 ALL_EXPERTS_FUNCTIONS.register(_NAME, _forward)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from transformers.models.llama.modeling_llama import LlamaMLP
 
 import tileprof as api
 from checkpoints import FORMATS
@@ -16,6 +17,7 @@ from small_models import assert_as_exact, inputs_of, model_of, output, quantized
 
 pytestmark = pytest.mark.usefixtures("launched", "any_kernel")
 SMALL = {"hidden": 64, "blocks": 1}
+USUAL = LlamaMLP.forward
 
 
 def loaded(folder, tensors, fields, shards=1, **keywords):
@@ -51,6 +53,23 @@ def test_a_checkpoint_runs_as_its_decoded_weights(name, form, more, expected, tm
     found = output(model, x := inputs_of(plain))
     assert (type(model), model.training, forms(launched)) == (type(plain), False, expected)
     assert_as_exact(found, plain, x)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x: self.down_proj(self.act_fn(self.up_proj(x)) * self.gate_proj(x)),
+        lambda self, x: self.down_proj(self.act_fn(self.gate_proj(2 * x)) * self.up_proj(x)),
+        lambda self, x: USUAL(self, x) / 2,
+        lambda self, x: torch.nn.functional.dropout(USUAL(self, x), 0.1, self.training),
+        lambda self, x, residual=0: USUAL(self, x) + residual,
+    ],
+)
+def test_an_mlp_that_does_more_than_gate_keeps_its_layers(forward, tmp_path, monkeypatch):
+    monkeypatch.setattr(LlamaMLP, "forward", forward)
+    model = loaded(tmp_path, *quantized(model_of("llama", **SMALL), FORMATS["int4"]))
+    mlp = model.model.layers[0].mlp
+    assert (type(mlp), type(mlp.up_proj)) == (LlamaMLP, api.PackedLinear)
 
 
 def test_ignored_layers_stay_wide_and_a_quantized_router_is_decoded(tmp_path, launched):

@@ -1,8 +1,8 @@
 """What `patch` says of a model is what then runs, and is built together. Launches are emulated."""
 
-import gc
 import subprocess
 import sys
+from weakref import WeakKeyDictionary
 
 import pytest
 import torch
@@ -11,6 +11,7 @@ from torch import nn
 import tileprof as api
 from small_models import inputs_of, model_of, output
 from support import H100
+from tileprof.nn import building
 from tileprof.profiles.call import gpu
 
 pytestmark = pytest.mark.usefixtures("launched", "any_kernel")
@@ -85,7 +86,7 @@ def batches(launched, monkeypatch):
         return load(kernel, *others)
 
     made, load = [], gpu.load_kernel
-    gc.collect()
+    monkeypatch.setattr(building, "_layers", WeakKeyDictionary())
     monkeypatch.setattr(gpu, "build_ahead", build)
     monkeypatch.setattr(gpu, "is_built", is_built)
     monkeypatch.setattr(gpu, "load_kernel", checked)
@@ -112,9 +113,11 @@ def test_m_counts_tokens_for_experts_too(batches, launched):
         api.patch(model, m=48)
 
 
-def test_a_model_of_torchs_own_needs_no_transformers():
+def test_a_new_process_knows_an_untuned_graphs_key_and_needs_no_transformers():
+    api.patch(model := nn.Linear(16, 16).bfloat16())
     program = (
-        "import sys, torch, tileprof; model = torch.nn.Linear(8, 8);"
-        "tileprof.patch(model).undo(); sys.exit('transformers' in sys.modules)"
+        "import sys, torch; from tileprof import linear, patch, nn;"
+        f"nn.torch_ops.known({model.tileprof._key!r});"
+        "patch(torch.nn.Linear(8, 8)).undo(); sys.exit('transformers' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
