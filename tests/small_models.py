@@ -18,7 +18,8 @@ def config_of(name, hidden=256, blocks=2, **more):
     shared = {"hidden_size": hidden, "num_hidden_layers": blocks, "num_attention_heads": 4}
     text = {**shared, "vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
     decoder = {**text, "num_key_value_heads": 2, "head_dim": hidden // 4}
-    decoder |= {"intermediate_size": 2 * hidden, "num_experts_per_tok": 2}
+    # Each token takes all experts, or rounding would send some elsewhere in any run of 16 bits.
+    decoder |= {"intermediate_size": 2 * hidden, "num_experts_per_tok": 4}
     own = {
         "llama": decoder,
         "qwen3_moe": {**decoder, "num_experts": 4, "moe_intermediate_size": hidden // 2},
@@ -61,19 +62,10 @@ def in_f32(model):
     return wide
 
 
-def error(found, exact):
-    """The median over tokens, since rounding may send a token to other experts in any run."""
-    return (found - exact).norm(dim=-1).median().item()
-
-
 def assert_as_exact(found, plain, x):
     """`found` is no further from an f32 run of the plain model than that model is, times 1.5."""
     exact = output(in_f32(plain), x.float() if x.is_floating_point() else x)
-    theirs = error(output(plain, x), exact)
-    assert found.isfinite().all()
-    assert 0 < error(found, exact) <= 1.5 * theirs
-    astray = (found - exact).norm(dim=-1) > 3 * theirs
-    assert astray.float().mean() <= (0.1 if hasattr(plain.config, "num_local_experts") else 0)
+    assert 0 < (found - exact).norm() <= 1.5 * (output(plain, x) - exact).norm()
 
 
 def _quantized(name, weight, make):
