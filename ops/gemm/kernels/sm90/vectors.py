@@ -35,7 +35,8 @@ class _Vector(Fixed):
             index = weights_index(kernel, side, position, extent)
             return memory.load(base + Int64(index) * size, count * size, position < extent)
 
-        self.run = 2 if operand.align >= 2 * size else 1
+        are_neighbours = not kernel.operands.epilogue.activation.is_interleaved
+        self.run = 2 if are_neighbours and operand.align >= 2 * size else 1
         if operand.varies[0]:
             slabs = range(0, rows, WGMMA_M)
             self.words = [[load(0, row + slab + i, 1) for i in (0, 8)] for slab in slabs]
