@@ -116,7 +116,7 @@ def main(rows: Any) -> None:
     for n, k in LAYERS:
         tables.append(layer_times(n, k, tuned))
         print(f"Microseconds at n = {n}, k = {k}\n{tables[-1].round(1).to_string()}", flush=True)
-    ratios = pd.concat(x.rdiv(x["bf16", "cuBLAS"], axis=0).drop(columns="bf16") for x in tables)
+    ratios = pd.concat(x.rdiv(x["bf16", "cuBLAS"], axis=0)[[*FORMATS]] for x in tables)
     print(f"Geometric means of the ratios to cuBLAS, on {torch.cuda.get_device_name()}")
     print(ratios.groupby("m").agg(statistics.geometric_mean).round(2).to_string())
 

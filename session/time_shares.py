@@ -110,7 +110,7 @@ class TimeShares:
             problem, theirs = found.case.problem, found.outcome.baseline_time
             baseline = theirs.milliseconds if theirs else None
             least = self._diagnosis(found.case).least_microseconds / 1000
-            floor = min(filter(None, (least, found.milliseconds, baseline)))
+            floor = min(filter(None, (least, found.milliseconds, baseline, times.program)))
             times = Times(times.program, baseline, found.milliseconds, floor)
         unnamed = (*_UNNAMED, *dict(self._options.tags))
         words = [x for name, x in labels.items() if name not in unnamed]

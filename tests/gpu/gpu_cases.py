@@ -96,6 +96,7 @@ GIVEN_FLAGS = [
     f"gemm m=1000 n=520 k=328 A=f16:row,f16:column B=*:row,*:column C=*:row,*:column {COOPERATIVE}",
     f"gemm m=3000 n=5008 k=64,200,2000 split_k_mode=serial,stream {COOPERATIVE}",
     f"gemm m=3000 n=5008 k=200 alpha=2 beta=1 split_k_mode=serial,stream schedule=pingpong {TILE}",
+    f"gemm m=264 n=400 k=200 A=bf16 bias=n d_transform=swiglu_clamped {COOPERATIVE}",
     # Few f64 sums a warp and many warps, so that each instruction depends closely on the last.
     "gemm m=400 n=1384 k=96 A=f64 inst_m=8 warps_m=3 warps_n=3 cta_m=24,48 cta_n=24:72:24 cta_k=12",
     "gemm m=400 n=1384 k=96 A=f64 inst_m=16 warps_m=3 warps_n=3 cta_m=48 cta_n=24:72:24 cta_k=4,12",

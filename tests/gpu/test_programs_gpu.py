@@ -71,7 +71,8 @@ def generating(model):
 
 
 def training(model):
-    tokens = torch.randint(3, 1000, (4, 512), device=DEVICE)
+    """With fewer tokens the GPU stays below its power limit, at which the baselines are timed."""
+    tokens = torch.randint(3, 1000, (16, 512), device=DEVICE)
     model.train()(tokens, labels=tokens).loss.backward()
     model.zero_grad()
 

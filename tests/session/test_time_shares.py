@@ -29,6 +29,13 @@ def table(text, at=""):
 
 
 @pytest.mark.usefixtures("pretend_gpu")
+def test_no_floor_is_above_the_programs_own_time(run):
+    headings, line, _ = table(run("count,program_us,m,n,k\n1,0.5,64,64,64\n", TILE).out)
+    cells = dict(zip(headings, line, strict=True))
+    assert cells["Floor (est.)"] == cells["Program"]
+
+
+@pytest.mark.usefixtures("pretend_gpu")
 def test_measured_times_are_ranked_added_up_and_drawn(run, tmp_path):
     """The pretended kernels take 1.01 ms, and their baselines 2."""
     listed = "layer,count,program_us,m,n,k\nfew,1,1500,64,64,64\n$x$[b],3,,64,64,128\n"
