@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
+from tileprof.ops.gemm.completion import make_problem
 from tileprof.ops.gemm.config import GemmConfig
 from tileprof.ops.gemm.cost import constants, correction
 from tileprof.ops.gemm.cost.constants import CardConstants, Fitted, Networks
@@ -29,7 +30,7 @@ from tileprof.ops.gemm.cost.traits import tabulated
 from tileprof.ops.gemm.families.catalog import FAMILIES, kernel_of
 from tileprof.ops.gemm.families.narrow.family import NARROW
 from tileprof.ops.gemm.operation import GEMM
-from tileprof.ops.gemm.problem import PROBLEM_FLAGS, GemmProblem, make_problem
+from tileprof.ops.gemm.problem import PROBLEM_FLAGS, GemmProblem
 from tileprof.ops.hardware.targets import TARGETS, known_cards
 
 TIMES = Path(__file__).with_name("times")

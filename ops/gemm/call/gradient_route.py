@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...binding import Binding, FindGpu
 from ...errors import Refusal
-from ..problem import make_problem
+from ..completion import make_problem
 from .computation import torch_product
 from .linear import LinearRoute, as_read, require_gain
 

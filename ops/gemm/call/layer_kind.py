@@ -10,10 +10,11 @@ from ...binding import Tensors
 from ...dtypes import BF16, F16, F32, F64, FP8, DType
 from ...errors import Refusal
 from ...verify.buffers import torch_type
+from ..completion import make_problem
 from ..epilogue import NONE, activation_name
 from ..operands import OFFSETS, TMA_ALIGN, MatrixFlag
 from ..packing.described import gate_words
-from ..problem import GemmProblem, flags_of, make_problem
+from ..problem import GemmProblem, flags_of
 from .route import Flags
 from .select_rows import require_input_type, stored
 

@@ -22,10 +22,11 @@ from ...errors import Refusal
 from ...hardware.targets import Card
 from ..case import GemmCase
 from ..choose import any_m
+from ..completion import make_problem
 from ..epilogue import ACTIVATIONS, activation_name
 from ..operands import OFFSETS
 from ..packing.described import packed_problem
-from ..problem import GemmProblem, flags_of, make_problem
+from ..problem import GemmProblem, flags_of
 from ..scales import OPERANDS as SCALES
 from . import layer_kind, parts
 from .computation import GemmComputation, Products

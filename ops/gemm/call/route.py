@@ -32,6 +32,7 @@ from ..arguments import GemmArguments, TensorRef
 from ..case import GemmCase
 from ..choose import any_m
 from ..choose.request import GemmRequest
+from ..completion import make_problem
 from ..config import GemmConfig
 from ..families.block import BLOCK
 from ..families.block_plan import is_packed
@@ -39,7 +40,7 @@ from ..families.multistage import MULTISTAGE
 from ..groups import routing_at
 from ..operands import TMA_ALIGN, MatrixFlag, Operand
 from ..packing.described import packed_problem
-from ..problem import GemmProblem, flags_of, make_problem
+from ..problem import GemmProblem, flags_of
 from .computation import GemmComputation, Products
 from .select_rows import CallSizes, fitting_rows, has_shape, stored
 

@@ -16,13 +16,14 @@ from ...hardware.targets import Card, Target
 from ...peer import NeedsPeer
 from ...search import Objection, Pins, Search
 from ..case import GemmCase
+from ..completion import make_problem
 from ..config import GemmConfig
 from ..families.block import BLOCK
 from ..families.catalog import FAMILIES, TILED
 from ..families.family import options
 from ..instructions import TCGEN05_SCHEDULES
 from ..kernel import Operands
-from ..problem import PROBLEM_FLAGS, GemmProblem, make_problem
+from ..problem import PROBLEM_FLAGS, GemmProblem
 from ..weights.formats import GROUP_SIZE_FLAG, ZERO_POINTS
 from .tile_order import tile_orders
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...calls import Listed, TensorInfo, Unlisted
 from ...columns import text
 from ...dtypes import dtype_named
-from ..problem import usual_result
+from ..completion import usual_result
 
 _GUESSED = "their strides were not recorded, so they have torch.nn.Linear's layouts"
 _REGROUPED = "the matrices of a batch were shared, interleaved or apart, and now follow each other"

@@ -6,7 +6,8 @@ from functools import lru_cache
 from torch import Tensor, uint8
 
 from ...errors import Refusal
-from ..problem import PROBLEM_FLAGS, GemmProblem, make_problem
+from ..completion import make_problem
+from ..problem import PROBLEM_FLAGS, GemmProblem
 from ..weights.packed_flags import packed_texts
 
 _FLAGS = {flag.name: flag for flag in PROBLEM_FLAGS}

@@ -14,9 +14,9 @@ from support import accepted, case, draw_grouped
 from tileprof.ops.catalog import OPERATIONS
 from tileprof.ops.gemm.arguments import OPERANDS
 from tileprof.ops.gemm.case import GemmCase
+from tileprof.ops.gemm.completion import make_problem
 from tileprof.ops.gemm.kernels import group_scheduler, tile_scheduler
 from tileprof.ops.gemm.kernels.tile_scheduler import PYTHON
-from tileprof.ops.gemm.problem import make_problem
 
 CPU = torch.device("cpu")
 LISTED = "--mode=enumerate --format=csv"
