@@ -26,7 +26,7 @@ ACCUMULATORS: dict[DType, tuple[DType, ...]] = {
 }
 
 # Type of the sums -> the types of C and D.
-_FROM_F32 = (F16, BF16, F32, *FP8, MXFP4, NVFP4, S8)
+_FROM_F32 = (F16, BF16, F32, *FP8, S8)
 OUTPUTS: dict[DType, tuple[DType, ...]] = {
     F16: _FROM_F32,
     F32: _FROM_F32,
@@ -64,7 +64,7 @@ MMA_SYNC: dict[DType, tuple[Instruction, ...]] = {
     ),
 }
 
-WGMMA_INPUTS = (F16, BF16, TF32, *FP8, MXFP4, NVFP4, S8)
+WGMMA_INPUTS = (F16, BF16, TF32, *FP8, S8)
 WGMMA_M = 64
 WGMMA_K_BYTES = 32
 

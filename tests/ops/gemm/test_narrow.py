@@ -67,6 +67,15 @@ def test_a_refusal_names_its_cause_and_offers_a_command_that_works(tileprof, fla
     assert tileprof("", *shlex.split(offer), "--mode=enumerate").code == 0
 
 
+@pytest.mark.parametrize("inputs", ["", "--B=s4", "--A=s8", "--A=nvfp4 --B=nvfp4"])
+@pytest.mark.parametrize("dtype", ["s4", "u4", "mxfp4", "nvfp4"])
+def test_no_result_has_four_bits(tileprof, inputs, dtype):
+    for name in "CD":
+        run = tileprof(f"{ENUMERATE} {inputs} --{name}={dtype}")
+        assert (run.code, f"is {dtype}: with" in run.err) == (2, True), run.err
+        assert "f16, bf16, f32, fe4m3, fe5m2 or s8" in run.err
+
+
 @pytest.mark.parametrize(
     "flags",
     [
