@@ -97,7 +97,7 @@ def layer_times(n: int, k: int, tuned: tileprof.Gemm) -> pd.DataFrame:
         ways |= {(name, peer): made(weight) for peer, made in PEERS.items() if find_spec(peer)}
     wide["bf16"] = wide["s4"]
     ways["bf16", "cuBLAS"] = [partial(torch.mm, mat2=x.T) for x in copies(wide["s4"], 2 * n * k)]
-    ways, times = {key: x for key, x in ways.items() if x}, []
+    times = []
     for m in MS:
         x = random(m, k)
         for (name, library), calls in ways.items():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...ops.arith import ceil_div
-from ...ops.gemm.epilogue import ACTIVATIONS, GATE_RUN, Transform
+from ...ops.gemm.epilogue import ACTIVATIONS, GATE_RUN
 
 _SAMPLES = 2**13
 _LEAST, _MOST = -8, 17  # Powers of two, between which a clamp or another bend shows.
@@ -16,13 +16,6 @@ def _arguments(n: int) -> Tensor:
     shape, generator = (2, ceil_div(_SAMPLES, n), n), torch.Generator().manual_seed(0)
     sizes, signs = torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu")
     return (_LEAST + (_MOST - _LEAST) * sizes).exp2().copysign(signs - 0.5)
-
-
-def _values(own: Transform, x: Tensor) -> Tensor:
-    if not own.is_gate:
-        return own(x)
-    gate, up = own.halves(x)
-    return own(gate) * Transform(own.linear)(up)
 
 
 def activation_of(function: Callable[[Tensor], Tensor], n: int) -> str | None:
@@ -36,6 +29,6 @@ def activation_of(function: Callable[[Tensor], Tensor], n: int) -> str | None:
     for name, own in ACTIVATIONS.items():
         fits = found.shape == (*x.shape[:-1], n // 2 if own.is_gate else n)
         is_whole = not (own.is_gate and n % (2 * GATE_RUN))
-        if fits and is_whole and found.allclose(_values(own, x), 1e-5, 1e-8):
+        if fits and is_whole and found.allclose(own.of_sums(x), 1e-5, 1e-8):
             return name
     return None

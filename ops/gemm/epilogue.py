@@ -82,6 +82,13 @@ class Transform(NamedTuple):
         """Return a gate's two factors, which lie along the last dimension."""
         return (x[..., ::2], x[..., 1::2]) if self.is_interleaved else x.chunk(2, -1)
 
+    def of_sums(self, sums: Tensor) -> Tensor:
+        """Return the activation of whole rows, which a gate makes half as long."""
+        if not self.is_gate:
+            return self(sums)
+        gate, up = self.halves(sums)
+        return self(gate) * Transform(self.linear)(up)
+
 
 def _smooth(name: str, **keywords: str) -> Transform:
     """No slope of these exceeds 1.13. Each takes two of an SM's 16 special functions a cycle."""

@@ -9,7 +9,7 @@ from torch._C._functorch import is_legacy_batchedtensor
 
 from ...binding import Computation, ResultSpec, Tensors
 from ...errors import Refusal
-from ..epilogue import IDENTITY, Estimate, Transform
+from ..epilogue import IDENTITY, Estimate
 from ..operands import OFFSETS
 from ..packing.unpack import dequantized
 from ..problem import GemmProblem
@@ -64,18 +64,11 @@ class GemmComputation(Computation):
     def _in_steps(self, inputs: Tensors) -> Tensor:
         """Autograd keeps the activation's argument, as it does for a layer of torch's."""
         assert self.products
-        weight, bias, activation = (
-            inputs["b"].mT,
-            inputs.get("bias"),
-            self.problem.epilogue.activation,
-        )
+        weight, bias = inputs["b"].mT, inputs.get("bias")
         bias = None if bias is None else bias.reshape(weight.shape[:-1])
         with torch._C._DisableAutocast():
             sums = self.products(inputs["a"], weight, bias, inputs.get(OFFSETS))
-            if not activation.is_gate:
-                return activation(sums)
-            gate, up = activation.halves(sums)
-            return activation(gate) * Transform(activation.linear)(up)
+            return self.problem.epilogue.activation.of_sums(sums)
 
     def saved(self, needed: Collection[str]) -> Collection[str]:
         if self._is_linear:

@@ -54,6 +54,11 @@ class _LinearComputation(GemmComputation):
         return _with_b_turned(super().gradients(_with_b_turned(saved), grads, needed))
 
 
+def _computation_of(call: GemmCall) -> GemmComputation:
+    found = call.computation()
+    return found if found.packing else _LinearComputation(**vars(found))
+
+
 def _with_b_turned(tensors: Tensors) -> Tensors:
     return {name: x.mT if name == "b" else x for name, x in tensors.items()}
 
@@ -134,12 +139,11 @@ class LinearRoute(Route):
         return GemmCall(sizes, tensors, kind, [], packing, self.products)
 
     def computation(self, tensors: Mapping[str, Tensor], *scalars: Any) -> Computation:
-        found = self._call(tensors, *scalars).computation()
-        return found if found.packing else _LinearComputation(**vars(found))
+        return _computation_of(self._call(tensors, *scalars))
 
     def bind(self, find_gpu: FindGpu, tensors: Mapping[str, Tensor], *scalars: Any) -> Binding:
-        call, computation = self._call(tensors, *scalars), self.computation(tensors, *scalars)
-        gpu, pieces = find_gpu(), parts.parts_of(tensors)
+        call = self._call(tensors, *scalars)
+        computation, gpu, pieces = _computation_of(call), find_gpu(), parts.parts_of(tensors)
         if 0 in call.sizes.leading:
             return Binding(computation)
         call, copied = as_read(call)

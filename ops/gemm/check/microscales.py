@@ -7,10 +7,9 @@ from torch import Tensor
 
 from ...dtypes import NVFP4
 from ...verify.buffers import Block
-from ..packing.decoding import E2M1, repeated
+from ..packing.decoding import E2M1, E8M0_ONE, repeated
 from ..problem import GemmProblem
 
-_E8M0_ONE = 127
 _ONE, _SIGN = 2, 8  # Codes of e2m1.
 
 Make = Callable[[Block, torch.Size], Tensor]
@@ -22,7 +21,7 @@ def scales(p: GemmProblem, is_whole: bool, generator: torch.Generator, shape: to
     low, high = (0, 2) if is_whole else (-4, -1) if is_fp4 else (-1, 2)
     exponents = torch.randint(low, high, shape, generator=generator, device=device)
     if p.a.dtype != NVFP4:
-        return exponents + _E8M0_ONE
+        return exponents + E8M0_ONE
     fractions = torch.empty(shape, device=device).uniform_(0.75, 1.25, generator=generator)
     return torch.exp2(exponents.float()) * (1 if is_whole else fractions)
 
@@ -53,4 +52,4 @@ def decoded(p: GemmProblem, name: str, stored: Tensor, factors: Tensor, block: B
         codes = values.int() >> (ks % 2 * 4).view(-1, *[1] * (2 - axis)) & 15
         values = torch.tensor([*E2M1, *(-x for x in E2M1)], device=values.device)[codes]
     factors = repeated(factors, p.storage[f"scale_{name}"], block).double()
-    return values.double() * (factors if p.a.dtype == NVFP4 else torch.exp2(factors - _E8M0_ONE))
+    return values.double() * (factors if p.a.dtype == NVFP4 else torch.exp2(factors - E8M0_ONE))

@@ -4,10 +4,10 @@ import torch
 
 from ...dtypes import E4M3, MXFP4, NVFP4
 from ..operands import Content, OperandRole
+from ..packing.decoding import E8M0_ONE
 from ..problem import GemmProblem
 from ..weights.formats import GLOBAL_SCALE
 
-_E8M0_ONE = 127
 _WHOLE_E4M3 = 15  # Every whole number up to this is one.
 
 
@@ -43,7 +43,7 @@ def values(
             return integers(kept.dtype.lowest, kept.dtype.largest)
         return integers(-_WHOLE_E4M3, _WHOLE_E4M3).float() if is_whole else uniform(-1, 1)
     if dtype == MXFP4:
-        return _E8M0_ONE + (integers(1, 2) if is_whole else integers(-4, -2))
+        return E8M0_ONE + (integers(1, 2) if is_whole else integers(-4, -2))
     if is_whole:
         return (integers(0, 1) * 2 - 1) * integers(1, 2) * (2.0 if name == GLOBAL_SCALE else 1.0)
     is_inner = dtype == E4M3 or (dtype == NVFP4 and name != GLOBAL_SCALE)

@@ -12,6 +12,7 @@ from ..problem import GemmProblem
 from ..weights.formats import GLOBAL_SCALE, SCALES, ZERO_POINTS
 
 E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+E8M0_ONE = 127  # The code of a scale of 1.
 
 
 def repeated(tensor: Tensor, kept: Storage, block: Block) -> Tensor:

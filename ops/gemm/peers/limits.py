@@ -5,12 +5,13 @@ from collections.abc import Collection
 from ...columns import text
 from ...dtypes import DType
 from ...flags.problem_fields import Role, departures
+from ..fields import PITCH_FLAGS
 from ..operands import TMA_ALIGN
 from ..problem import GemmProblem
 
 _ROLES = {*Role} - {Role.SIZE, Role.OPERAND, Role.DATA}
 GROUPS = ("num_groups", "group_sizes")
-PITCHES = ("lda", "ldb", "ldc", "ldd")
+PITCHES = tuple(PITCH_FLAGS.values())
 
 
 def other_flags(p: GemmProblem, *taken: str, beside: str = "") -> str:

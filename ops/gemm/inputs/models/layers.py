@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from ...epilogue import ACTIVATIONS, IDENTITY, Transform
+from ...epilogue import ACTIVATIONS, IDENTITY
 from .dataflow import Product
 from .labels import named
 from .layer import Fields, Heads, Layer
@@ -99,9 +99,8 @@ def _activation(x: Product, holder: nn.Module) -> str:
     if x.activation != IDENTITY or not (apply and x.weight.endswith("gate_up_proj")):
         return x.activation
     gate, sums = ACTIVATIONS[name], torch.linspace(-24, 24, 64, device="cpu")[None]
-    opened, linear = gate.halves(sums)
     with suppress(RuntimeError):  # It may need a parameter, which has no values here.
-        if apply(sums.clone()).allclose(gate(opened) * Transform(gate.linear)(linear)):
+        if apply(sums.clone()).allclose(gate.of_sums(sums)):
             return name
     return IDENTITY
 
