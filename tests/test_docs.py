@@ -10,7 +10,7 @@ from tileprof.ops.dtypes import DTYPES
 from tileprof.ops.errors import Refusal
 from tileprof.ops.hardware.targets import TARGETS, known_cards
 
-PAGE = (Path(__file__).parent.parent / "docs" / "supported.md").read_text()
+PAGE = (Path(__file__).parent.parent / "docs/reference/supported.md").read_text()
 TILE = "cta_m=64 cta_n=64 cta_k=32 stages=2"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 
 
 def blocks(page, language):
@@ -41,7 +41,7 @@ def test_each_command_is_accepted(tileprof, page):
         assert run.code == int(words[0] == "compare"), line + run.err  # nothing was timed
 
 
-@pytest.mark.parametrize("name", ["tutorial.md", "explain.md"])
+@pytest.mark.parametrize("name", ["guides/tutorial.md", "guides/explain.md"])
 def test_the_page_shows_real_output(tileprof, name):
     examples = blocks(ROOT / "docs" / name, "console")
     assert examples
@@ -54,7 +54,7 @@ def test_the_page_shows_real_output(tileprof, name):
 @pytest.mark.usefixtures("pretend_gpu", "launched")
 def test_the_python_examples_run():
     names = {}
-    for text in blocks(ROOT / "docs" / "api.md", "python"):
+    for text in blocks(ROOT / "docs/reference/python.md", "python"):
         exec(text.replace('"cuda"', '"cpu"'), names)
     assert names["rows"].Disposition.tolist() == ["passed"] * 2
     names["torch"].testing.assert_close(names["y"], names["x"] @ names["weight"].T)
@@ -62,7 +62,7 @@ def test_the_python_examples_run():
 
 @pytest.mark.usefixtures("pretend_gpu", "launched")
 @pytest.mark.parametrize(
-    ("name", "shape"), [("grouped.md", (64, 256)), ("models.md", (4, 10, 256))]
+    ("name", "shape"), [("reference/grouped.md", (64, 256)), ("guides/models.md", (4, 10, 256))]
 )
 def test_the_examples_of_layers_run(launched, name, shape):
     (text,), names = blocks(ROOT / "docs" / name, "python"), {}
@@ -75,7 +75,7 @@ def test_the_examples_of_layers_run(launched, name, shape):
 
 
 def test_the_example_of_permutes_runs(launched):
-    (text,), names = blocks(ROOT / "docs" / "permutes.md", "python"), {}
+    (text,), names = blocks(ROOT / "docs/reference/permutes.md", "python"), {}
     exec(text.replace('"cuda"', '"cpu"'), names)
     assert names["heads"].equal(names["x"].transpose(1, 2))
     assert (names["out_t"].shape, names["scale_t"].shape, len(launched)) == (
@@ -86,7 +86,7 @@ def test_the_example_of_permutes_runs(launched):
 
 
 def test_the_example_of_a_function_is_accepted_and_right():
-    (text,), names = blocks(ROOT / "docs" / "own-kernel.md", "python"), {}
+    (text,), names = blocks(ROOT / "docs/guides/own-kernel.md", "python"), {}
     exec(text.replace("m=128", "mode='enumerate', m=128"), names)
     assert names["rows"].strip.tolist()[1:] == [32, 64]
     a, out = names["torch"].eye(5), names["torch"].zeros(5, 5)
@@ -97,7 +97,7 @@ def test_the_example_of_a_function_is_accepted_and_right():
 @pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
 def test_links_lead_somewhere(page):
     prose = re.sub("```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
-    for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", prose):
+    for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", prose):
         text = (page.parent / target if target else page).read_text(errors="replace")
         headings = re.findall("^#+ (.*)", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
@@ -105,14 +105,14 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_example_of_a_record_runs():
-    (text,), names = blocks(ROOT / "docs" / "programs.md", "python"), {}
+    (text,), names = blocks(ROOT / "docs/guides/programs.md", "python"), {}
     exec(text.replace('"cuda"', '"cpu"').replace("=calls", "=calls, mode='enumerate'"), names)
     assert names["rows"][["m", "n", "k"]].values.tolist() == [[64, 256, 512], [256, 512, 64]]
     assert Path("calls.csv").read_text().count("gemm") == 2
 
 
 def test_the_example_of_a_packed_weight_runs(launched):
-    (text,), names = blocks(ROOT / "docs" / "weights.md", "python"), {}
+    (text,), names = blocks(ROOT / "docs/reference/weights.md", "python"), {}
     exec(text.replace('"cuda"', '"cpu"'), names)
     expected = names["x"].double() @ names["weight"].dequantize().double().T
     names["torch"].testing.assert_close(names["y"], expected.half())
@@ -122,6 +122,6 @@ def test_the_example_of_a_packed_weight_runs(launched):
 def test_the_example_of_the_backend_runs(launched, monkeypatch):
     """It finds the backend by the installed entry point."""
     monkeypatch.setattr("tileprof.profiles.call.gpu.build_ahead", lambda *_: None)
-    (text,), names = blocks(ROOT / "docs" / "compile.md", "python"), {}
+    (text,), names = blocks(ROOT / "docs/reference/compile.md", "python"), {}
     exec(text.replace('"cuda"', '"cpu"'), names)
     assert [x.kernel.operands.epilogue.d_transform for x in launched] == ["gelu"]

@@ -35,7 +35,9 @@ LAYOUTS = {
 
 def column(section: str, name: str) -> dict[str, float]:
     """Return the figures above the means, by the cells before them."""
-    text = (DOCS / "benchmarks.md").read_text(encoding="utf-8").split(f"## {section}\n")[1]
+    text = (
+        (DOCS / "reference/benchmarks.md").read_text(encoding="utf-8").split(f"## {section}\n")[1]
+    )
     rows = (
         [cell.strip(" `†") for cell in line.split("|")[1:-1]] if line.startswith("|") else []
         for line in text.splitlines()

@@ -9,7 +9,7 @@ import pytest
 from support import imported_by
 from tileprof.reports.layouts import pictures
 
-PAGE = (Path(__file__).parents[2] / "docs" / "layout.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/layout.md").read_text()
 SVG = "{http://www.w3.org/2000/svg}"
 COPY = "--dtype=f16 --threads=(16,8):(8,1) --values=(1,4) --access=ldmatrix"
 TF32 = "(32,8):(1,32) --dtype=tf32 --swizzle=3,4,3 --at=0,1"

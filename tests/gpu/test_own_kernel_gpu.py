@@ -149,7 +149,7 @@ def test_the_tutorials_transpose_gets_its_diagnosis_and_passes_once_mended(tilep
     (tmp_path / "mine.py").write_text(example.read_text().replace("y * DOWN", "y * ACROSS"))
     impls = f"--impl={tmp_path}/mine.py:run --impl={example}:run"
     _, wrong, right = tileprof(f"transpose --m=2048 --n=4096 {BURST} {impls}").rows
-    tutorial = " ".join((ROOT / "docs" / "tutorial.md").read_text().split())
+    tutorial = " ".join((ROOT / "docs/guides/tutorial.md").read_text().split())
     assert (right["Disposition"], right["TimingMethod"]) == ("passed", "burst"), right
     assert wrong["Reason"].split("; ", 1)[1] in tutorial
 
