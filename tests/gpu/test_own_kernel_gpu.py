@@ -154,6 +154,22 @@ def test_the_tutorials_transpose_gets_its_diagnosis_and_passes_once_mended(tilep
     assert wrong["Reason"].split("; ", 1)[1] in tutorial
 
 
+@pytest.mark.parametrize(
+    ("flags", "count"),
+    [
+        ("--m=1,333 --A=bf16", 2),
+        ("--m=333 --impl-arg=tile_m=64 --impl-arg=tile_n=192 --impl-arg=stages=3", 1),
+    ],
+)
+def test_the_hopper_example_passes_on_a_ragged_problem(tileprof, flags, count):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs Hopper")
+    example = ROOT / "examples" / "hopper_gemm.py"
+    rows = tileprof(f"gemm {flags} --n=520 --k=1000 {BURST} --impl={example}:run").rows
+    found = [(x["Disposition"], x["TimingMethod"]) for x in rows if x["Provider"] == "user"]
+    assert found == [("passed", "burst")] * count, rows
+
+
 @needs_triton
 def test_the_triton_example_passes(tileprof):
     line = f"gemm --m=200 --n=136 --k=300 {BURST} --impl={TRITON}:run --impl-arg=BLOCK_N=64,128"
