@@ -27,7 +27,8 @@ _MOST_LISTED = 50  # regressions on stderr; stdout has them all
     "--fail_below",
     type=Positive(),
     metavar="RATIO",
-    help="Exit 1 if anything in the first file is below this, missing, not run or incorrect.",
+    help="Exit with 1 if a speed-up is below this, or if a later file has no correct, timed row "
+    "for something in the first.",
 )
 @click.option(
     "--by",
@@ -46,7 +47,7 @@ _MOST_LISTED = 50  # regressions on stderr; stdout has them all
     "form",
     type=names("table", "csv", "json", "markdown", md="markdown"),
     default="table",
-    help="table, csv, json or markdown. [table]",
+    help="Print a table, csv, json or markdown. [table]",
 )
 @click.option("--plot", type=FILE, metavar="FILE", help="Draw the comparison, as PNG or SVG.")
 def compare(
@@ -57,7 +58,7 @@ def compare(
     form: str,
     plot: Path | None,
 ) -> int:
-    """Show the speed-ups of results files over the first.
+    """Compare results files: show their speed-ups over the first.
 
     The files may be tileprof's or cutlass_profiler's: CSV, JSON or saved output.
     """

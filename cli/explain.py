@@ -14,7 +14,7 @@ from ..ops.operation import Operation
 from ..profiles.flags.arguments import read_arguments
 from ..profiles.flags.options import INPUT_FILES, OPTIONS
 from ..reports.terminal.progress import notice
-from .commands import FlagsCommand, given_flags, option_sections
+from .commands import FlagsCommand, given_flags
 from .option_types import FILE, names
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class ExplainCommand(FlagsCommand):
 
     def __init__(self, operation: Operation) -> None:
         of_a_run = [
-            option if name in _USED else option._replace(help="", section="")
+            option if name in _USED else option._replace(help="")
             for name, option in OPTIONS.items()
             if name != "format"
         ]
@@ -52,7 +52,7 @@ class ExplainCommand(FlagsCommand):
                 metavar="python|cpp",
                 help="Print the layouts as a program; for several kernels, its differences.",
             ),
-            click.Option(["--format"], type=names("table", "json"), help="For stdout."),
+            click.Option(["--format"], type=names("table", "json"), help="What to print. [table]"),
             click.Option(
                 ["--html"], type=FILE, metavar="FILE", help="Also write a page with the pictures."
             ),
@@ -61,9 +61,7 @@ class ExplainCommand(FlagsCommand):
             f"Say what bounds a {operation.name} kernel, and show its layouts. It needs no GPU.\n\n"
             "With a list, such as --cta_n=64,32, the kernels appear side by side."
         )
-        super().__init__(
-            operation, {**option_sections(operation, of_a_run), "Output": output}, help
-        )
+        super().__init__(operation, of_a_run, help, output)
 
     def invoke(self, ctx: click.Context) -> int:
         from ..reports.write.writers import check_writable, keep_apart

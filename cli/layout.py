@@ -36,24 +36,27 @@ def _option(*declarations: str, **settings: Any) -> Any:
 @click.command()
 @click.argument("text", metavar="LAYOUT")
 @_option("--dtype", metavar="TYPE", help="The elements' type. [the printed pointer's, else f32]")
-@_option("--swizzle", metavar="B,M,S", help="XOR B bits, from bit M up, with those S higher.")
+@_option("--swizzle", metavar="B,M,S", help="Apply CuTe's Swizzle<B,M,S> to the layout.")
 @_option(
     "--on",
     type=names("layout", "pointer"),
     help="Swizzle the element offset, or the byte address. [layout]",
 )
 @_option("--base", metavar="BYTES", help="The address of offset 0, such as 128 or 0x400. [0]")
-@_option("--at", metavar="I,J", help="Give this coordinate's offset, in elements.")
+@_option("--at", metavar="I,J", help="Show this coordinate's offset, in elements.")
 @click.option(
     "--access",
     multiple=True,
     metavar="NAME",
-    help="row, column or ldmatrix, or a list: give conflicts, and a swizzle that has none.",
+    help="Count the bank conflicts of reading by row, column or ldmatrix, and find a swizzle "
+    "that has none.",
 )
-@_option("--threads", metavar="LAYOUT", help="A tiled copy's threads, such as (16,8):(8,1).")
-@_option("--values", metavar="LAYOUT", help="The values of each of its threads, such as (1,4).")
+@_option(
+    "--threads", metavar="LAYOUT", help="The thread layout of a tiled copy, such as (16,8):(8,1)."
+)
+@_option("--values", metavar="LAYOUT", help="The value layout of that copy, such as (1,4).")
 @_option("--recast", metavar="TYPE", help="Also show the same bytes as this type.")
-@_option("--format", "form", type=names("table", "json"), help="For stdout. [table]")
+@_option("--format", "form", type=names("table", "json"), help="What to print. [table]")
 @_option(
     "--output",
     type=click.Path(path_type=Path),

@@ -10,7 +10,9 @@ from ..ops.hardware.targets import MIB
 from ..reports.terminal.progress import counted
 from .option_types import CACHE_DIR, CACHE_LIMIT, names
 
-_format = click.option("--format", "form", type=names("table", "json"), default="table")
+_format = click.option(
+    "--format", "form", type=names("table", "json"), default="table", help="What to print. [table]"
+)
 
 
 def _show(form: str, facts: Mapping[str, object], lines: Mapping[str, str]) -> None:
@@ -26,7 +28,7 @@ def _show(form: str, facts: Mapping[str, object], lines: Mapping[str, str]) -> N
 @click.argument("number", type=click.IntRange(0, 9999), default=0)
 @_format
 def device(number: int, form: str) -> None:
-    """Show the GPU that kernels would run on, or the numbered one."""
+    """Show the GPU that kernels run on, or the one with this NUMBER."""
     from ..profiles.device import find_device
     from ..profiles.measure.sensors import Sensors
 
@@ -54,7 +56,7 @@ def device(number: int, form: str) -> None:
 def cache(
     action: str, clear: bool, cache_dir: Path | None, cache_limit: int | None, form: str
 ) -> None:
-    """Show where built kernels are kept and their size, or clear them."""
+    """Show or clear the cache of built kernels."""
     from ..profiles.build.cache import Cache
 
     store = Cache(cache_dir, cache_limit)

@@ -18,6 +18,7 @@ from . import drop_in, machine
 from .commands import OperationCommand
 from .compare import compare
 from .explain import explain_group
+from .help import InOrder
 from .layout import layout
 from .plot import plot
 from .record import record
@@ -26,13 +27,14 @@ USAGE, MACHINE, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
 
 
 @click.group(
+    cls=InOrder,
     commands=[
         *map(OperationCommand, OPERATIONS.values()),
         explain_group(OPERATIONS.values()),
-        layout,
+        record,
         compare,
         plot,
-        record,
+        layout,
         machine.device,
         machine.cache,
     ],

@@ -35,12 +35,11 @@ def names(*values: str, **aliases: str) -> Named:
     return Named({value: value for value in values}, **aliases)
 
 
-class Positive(click.FloatRange):
-    def __init__(self) -> None:
-        super().__init__(0, 1e6)
+class Positive(click.ParamType):
+    name = "number"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        number = super().convert(value, param, ctx)
+        number = click.FloatRange(0, 1e6).convert(value, param, ctx)
         return number if number > 0 else self.fail(f"{value} is not above 0", param, ctx)
 
 

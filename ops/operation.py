@@ -12,6 +12,7 @@ from .columns import Columns, text
 from .errors import Refusal
 from .explain.analysis import Analysis, Mend
 from .flags.kernel_names import Flags, Pattern
+from .flags.sections import HelpSections
 from .flags.synonyms import Synonym
 from .flags.values import Flag, Follows, Given, Values
 from .hardware.targets import Card
@@ -30,6 +31,7 @@ class Operation:
     help: str
     problem_flags: Sequence[Flag]
     kernel_flags: Sequence[Flag]
+    help_sections: HelpSections
     columns: Columns
     make_request: Callable[[Flags], Request]
     read_name: Callable[[str], Pattern]  # raises BadValue
@@ -50,6 +52,7 @@ class Operation:
     other_names: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # The cases whose kernels a callable needs to run a problem at these m, on a card.
     any_m: Callable[[Any, Card, Iterable[int]], Sequence[Case]] | None = None
+    has_timelines: bool = False  # Some of its cases can record their warps' time.
     call_readers: CallReaders | None = None
     mends: Callable[[Any], Iterable[Mend]] = lambda problem: ()  # that might make it faster
     suites: Mapping[str, Sequence[Mapping[str, str]]] = field(default_factory=dict)

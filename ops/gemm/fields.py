@@ -45,7 +45,7 @@ ACCUM_FLAG = ProblemFlag(
     "accum",
     _read_accum,
     "TYPE",
-    "Type of the sums. [f32; f64; s32]",
+    "Type of the accumulator. [f32, but f64 for f64 and s32 for s8]",
     default=F32,
     label="{value} sums",
     always=True,
@@ -54,7 +54,7 @@ FAST_ACCUM_FLAG = ProblemFlag(
     "fast_accum",
     booleans,
     "BOOL",
-    "Leave fp8 sums in the tensor cores' short form.",
+    "Leave fp8 sums in the tensor cores, which is faster and less precise.",
     is_switch=True,
     default=False,
     label="fast sums",
@@ -64,7 +64,8 @@ DIST_FLAG = ProblemFlag(
     "dist",
     distribution,
     "KIND,...",
-    "uniform, gaussian, sequential or identity.",
+    "The timed data: uniform, gaussian, sequential or identity, as in "
+    "gaussian,mean:0,stddev:1,scale:-1. [uniform from -1 to 1]",
     has_commas=True,
     role=Role.DATA,
 )

@@ -41,7 +41,7 @@ COUNT_FLAG = ProblemFlag(
     "num_groups",
     integers(most=MAX_GROUPS),
     "N",
-    "Cut A's m rows into so many groups, each with its own B.",
+    "Cut A's m rows into this many groups, each with its own B.",
     role=Role.BATCH,
     label="in {value} groups",
 )
@@ -49,7 +49,7 @@ SIZES_FLAG = ProblemFlag(
     "group_sizes",
     _read_sizes,
     "SIZES",
-    "even, random, skewed, or sizes such as 100+0+28. [random]",
+    "The groups' sizes: even, random, skewed, or numbers such as 100+0+28. [random]",
     role=Role.BATCH,
     label="of sizes {value}",
 )
@@ -57,7 +57,7 @@ DIM_FLAG = ProblemFlag(
     "group_dim",
     one_of("m", "k"),
     "m|k",
-    "What the groups cut. With k, each has its own D, as experts' weight gradients do. [m]",
+    "The dimension that the groups cut. With k, each group has its own D. [m]",
     role=Role.BATCH,
     label="along {value}",
 )

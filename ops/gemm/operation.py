@@ -19,6 +19,7 @@ from .explain.mends import mends
 from .explain.remedies import analysis
 from .fields import PITCH_FLAGS, with_pitches_apart
 from .inputs.cublaslt_log import log_entry
+from .inputs.help_sections import HELP_SECTIONS
 from .inputs.kernel_flags import ALIASES, KERNEL_FLAGS, OTHER_NAMES, REPORT_FLAGS
 from .inputs.kernel_names import read_name
 from .inputs.models.rows import model_rows
@@ -110,9 +111,11 @@ class _Gemm(Operation):
 CALL_READERS = CallReaders(TORCH_OPS, is_gemm_kernel, log_entry)
 GEMM = _Gemm(
     name="gemm",
-    help="Build, check and time D = activation(alpha * A * B + beta * C + bias) beside cuBLAS.",
+    help="Build, check and time a GEMM beside cuBLAS.\n\n"
+    "It computes D = activation(alpha * A * B + beta * C + bias).",
     problem_flags=PROBLEM_FLAGS,
     kernel_flags=KERNEL_FLAGS,
+    help_sections=HELP_SECTIONS,
     report_flags=REPORT_FLAGS,
     form_flags=FORM_FLAGS,
     in_own_terms=in_own_terms,
@@ -128,6 +131,7 @@ GEMM = _Gemm(
     synonyms=SYNONYMS,
     other_names=OTHER_NAMES,
     any_m=_any_m,
+    has_timelines=True,
     call_readers=CALL_READERS,
     mends=mends,
     suites=SUITES,

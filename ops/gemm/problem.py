@@ -87,17 +87,25 @@ class GemmProblem:
     n: int = size_field("n", "Columns of B and D. [1024]")
     k: int = size_field("k", "Columns of A, rows of B. [1024]")
     a: Matrix = matrix_field(
-        "A", "f16, bf16, tf32, f32, f64, e4m3, e5m2, s8, mxfp4 or nvfp4. [f16:row]"
+        "A",
+        "A's type (f16, bf16, tf32, f32, f64, e4m3, e5m2, s8, mxfp4 or nvfp4) and "
+        "its layout (row or column). [f16:row]",
     )
     b: Matrix = matrix_field(
-        "B", "Beside a 16-bit A also s4, u4, mxfp4, nvfp4, s8 or e4m3. [A's type, column]"
+        "B",
+        "B's type and layout. With a 16-bit A, it may hold narrow weights: s4, u4, mxfp4, nvfp4, "
+        "s8 or e4m3. [A's type, column]",
     )
     c: Matrix | None = matrix_field(
-        "C", "Or void, for no C. [as D]", matters=lambda texts: float(texts.get("beta") or 0) != 0
+        "C",
+        "C's type and layout, or void for no C. [as D]",
+        matters=lambda texts: float(texts.get("beta") or 0) != 0,
     )
-    d: Matrix = matrix_field("D", "[as C, else the inputs' usual output type, row]")
-    alpha: float = scalar_field("alpha", "[1]", 1.0)
-    beta: float = scalar_field("beta", "At 0, C is not read. [0]", 0.0)
+    d: Matrix = matrix_field(
+        "D", "D's type and layout. [as C, else the inputs' usual output type, row]"
+    )
+    alpha: float = scalar_field("alpha", "Factor of A * B. [1]", 1.0)
+    beta: float = scalar_field("beta", "Factor of C. At 0, C is not read. [0]", 0.0)
     batch: int = declared(problem_fields.BATCH_FLAG)
     accum: DType = declared(ACCUM_FLAG)
     fast_accum: bool = declared(FAST_ACCUM_FLAG)
@@ -113,10 +121,10 @@ class GemmProblem:
     groups: int | None = declared(COUNT_FLAG)
     routing: str | None = declared(SIZES_FLAG)
     group_dim: str | None = declared(DIM_FLAG)  # None where they cut m.
-    lda: int | None = pitch_field("a", "Elements from one of A's rows, or columns, to the next.")
-    ldb: int | None = pitch_field("b", "The same for B. [packed, as are the others]")
-    ldc: int | None = pitch_field("c", "For C.")
-    ldd: int | None = pitch_field("d", "For D.")
+    lda: int | None = pitch_field("a", "Leading dimension of A, in elements. [packed]")
+    ldb: int | None = pitch_field("b", "Leading dimension of B. [packed]")
+    ldc: int | None = pitch_field("c", "Leading dimension of C. [packed]")
+    ldd: int | None = pitch_field("d", "Leading dimension of D. [packed]")
 
     operation = "gemm"
 

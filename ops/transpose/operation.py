@@ -10,6 +10,7 @@ from ..columns import COMMON, IMPL, PROVENANCE, Columns
 from ..dtypes import DTYPES, FP8
 from ..errors import BadValue
 from ..flags.kernel_names import Flags, Pattern
+from ..flags.sections import KERNEL, PROBLEM, HelpSections
 from ..flags.synonyms import BATCH_SYNONYMS, plainly, spelled
 from ..flags.values import Flag, integers, kernels_flag, one_of
 from ..operation import Operation
@@ -105,17 +106,18 @@ def _workload(problem: TransposeProblem, device: torch.device, copies: int) -> W
 
 TRANSPOSE = Operation(
     name="transpose",
-    help="Build, check and time a transpose, a permute or a cast-transpose beside a plain copy.",
+    help="Build, check and time a transpose or a permute beside a copy.",
     problem_flags=PROBLEM_FLAGS,
     kernel_flags=[
         Flag(
             "variant",
             _read_variants,
             "NAME",
-            f"{', '.join(LADDER)}; all of those; {', '.join(VARIANTS[len(LADDER) :])}.",
+            f"The kernel's design: {', '.join(LADDER)}, or all for each of those. "
+            f"There are also {', '.join(VARIANTS[len(LADDER) :])}.",
         ),
-        Flag("cta_m", _read_sizes, "N", "Block tile along m."),
-        Flag("cta_n", _read_sizes, "N", "Block tile along n."),
+        Flag("cta_m", _read_sizes, "N", "Size of a thread block's tile along m."),
+        Flag("cta_n", _read_sizes, "N", "Size of a thread block's tile along n."),
         Flag(
             "threads",
             _read_threads,
@@ -124,6 +126,14 @@ TRANSPOSE = Operation(
         ),
         kernels_flag(_read_name),
     ],
+    help_sections=HelpSections(
+        common={
+            PROBLEM: ("m", "n", "dtype", "batch_count", "shape", "perm"),
+            KERNEL: ("variant", "cta_m", "cta_n", "threads"),
+        },
+        further={"Casts to fp8, and data": ("out_dtype", "scales", "seed")},
+        compatible=("kernels",),
+    ),
     columns=Columns(
         (
             "m",

@@ -129,109 +129,155 @@ def _section(title: str) -> Callable[..., Any]:
     return declare
 
 
-_sweep, _output, _method, _machine = map(_section, ("Sweep", "Output", "Method", "Machine"))
+# The titles in `--help`. An operation's less common flags stand between the two groups.
+RESULTS, COMPATIBLE = "Results", "For cutlass_profiler's scripts"
+COMMON_SECTIONS = ("Tuning and comparing", RESULTS, "Lists of problems")
+LAST_SECTIONS = ("Building and running", COMPATIBLE)
+_tuning, _results, _lists, _running, _compatible = map(_section, (*COMMON_SECTIONS, *LAST_SECTIONS))
 _AMOUNT = _whole(0, 10**7)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Options:
-    """None stands for a flag that is left out."""
+    """None stands for a flag that is left out. `--help` shows the flags in this order."""
 
-    problems: Path | bytes | None = _sweep(_table, "FILE", "A CSV of flags, a trace or a log.")
-    suite: str | None = _sweep(notation, "NAME", "A built-in list of problems.")
-    model: Path | None = _sweep(_config, "FILE", "The layers of a Hugging Face config.json.")
-    tp: int | None = _sweep(_whole(1, 4096), "N", "Split those layers over so many GPUs. [1]")
-    ep: int | None = _sweep(_whole(1, 4096), "N", "Share whole experts among so many GPUs. [1]")
-    training: bool | None = _sweep(_switch, "BOOL", "List the layers' gradients too.")
-    kernels_file: Path | None = _sweep(_path, "FILE", "More patterns for --kernels, one a line.")
-    problem_sizes_file: Path | None = _sweep(
-        _path, "FILE", "A grouped GEMM's groups, one mxnxk a line."
+    tune: bool | None = _tuning(
+        _switch, "BOOL", "Time the kernels that are likely to be fastest, and rank them."
     )
-    testlist_file: Path | None = _sweep(_path, "FILE", "As --problems, with kernels in column 1.")
-    ignore_kernels: tuple[str, ...] = _sweep(
-        items, "PATTERNS", "Kernels never to choose.", repeats=True
+    tune_budget: int | None = _tuning(
+        _whole(1, 2**63), "N", f"The most kernels that --tune tries. [{Settings.tune_budget}]"
     )
-    impl: tuple[Impl, ...] = _sweep(
+    best: bool | None = _tuning(_switch, "BOOL", "Keep only the fastest row of each problem.")
+    why: bool | None = _tuning(
+        _switch, "BOOL", "Say what limits each kernel, and time a change that should help."
+    )
+    peers: tuple[str, ...] = _tuning(
+        items, "NAMES", "Also check and time other libraries' kernels.", repeats=True
+    )
+    impl: tuple[Impl, ...] = _tuning(
         read_impls, "FILE.py:NAME", "Also check and time this function of yours.", repeats=True
     )
-    impl_arg: tuple[tuple[str, list[Any]], ...] = _sweep(
-        read_keywords, "NAME=1,2", "A keyword of that function, to sweep.", repeats=True
+    impl_arg: tuple[tuple[str, list[Any]], ...] = _tuning(
+        read_keywords, "NAME=1,2", "Sweep a keyword argument of that function.", repeats=True
     )
-    peers: tuple[str, ...] = _sweep(
-        items, "NAMES", "Also check and time these libraries' kernels.", repeats=True
+
+    output: Path | None = _results(_path, "FILE", "Also write the rows to this CSV file.")
+    append: bool | None = _results(
+        _switch, "BOOL", "Add the rows to that file, and keep those that it has."
     )
-    tune: bool | None = _sweep(_switch, "BOOL", "Measure candidates within the flags; rank them.")
-    tune_budget: int | None = _sweep(
-        _whole(1, 2**63), "N", f"Most candidates. [{Settings.tune_budget}]"
+    resume: bool | None = _results(_switch, "BOOL", "Run only what that file lacks, and add it.")
+    format: str | None = _results(
+        _name("table", "csv", "json", "blocks"),
+        "NAME",
+        "Print a table, csv, json, or cutlass_profiler's blocks. [table]",
     )
-    best: bool | None = _sweep(_switch, "BOOL", "Keep one row for each problem.")
-    any_m: Values | None = _sweep(_sizes, "N:N", "Also build what a callable needs for these m.")
-    mode: str | None = _sweep(
+    tags: tuple[tuple[str, str], ...] = _results(
+        _tags, "NAME:TEXT", "Add a column with this text to each row.", repeats=True
+    )
+    plot: Path | None = _results(_path, "FILE", "Draw the sweep, as PNG or SVG.")
+    emit: Path | None = _results(
+        _path, "DIR", "Write each kernel's PTX and cubin, and a script that calls it."
+    )
+    timeline: Path | None = _results(
+        _path, "FILE", "Record what a Hopper kernel's warps do over time, for Perfetto."
+    )
+
+    suite: str | None = _lists(notation, "NAME", "Use a built-in list of problems.")
+    problems: Path | bytes | None = _lists(
+        _table,
+        "FILE",
+        "Read the problems from a CSV of flags, a results file, a torch trace or a log.",
+    )
+    model: Path | None = _lists(
+        _config, "FILE", "Use the layers of a model, from its Hugging Face config.json."
+    )
+    tp: int | None = _lists(
+        _whole(1, 4096), "N", "Split those layers for tensor parallelism over N GPUs. [1]"
+    )
+    ep: int | None = _lists(_whole(1, 4096), "N", "Share the model's experts among N GPUs. [1]")
+    training: bool | None = _lists(_switch, "BOOL", "Add the GEMMs of the model's backward pass.")
+
+    mode: str | None = _running(
         _name(*MODES, dry_run="enumerate", dry="enumerate"),
         "NAME",
-        "profile, build, enumerate or trace. [profile, or build]",
+        "profile checks and times, build only compiles, enumerate only chooses kernels, and trace "
+        "launches each once, for Nsight Compute. [profile, or build if there is no GPU]",
+    )
+    l2: str | None = _running(
+        _name("cold", "warm"),
+        "cold|warm",
+        "Time with the operands out of the L2 cache, or in it. [cold]",
+    )
+    arch: Target | None = _running(
+        _target,
+        "NAME",
+        "Choose kernels for this target (sm_80) or card (H200). [the GPU's, else sm_90a]",
+    )
+    devices: tuple[int, ...] | None = _running(
+        _devices, "N,N", "Share the problems among these GPUs. [0]"
+    )
+    scheduler: str | None = _running(
+        notation, "ADDRESS", "Share the problems among this Dask cluster's workers."
+    )
+    cache_dir: Path | None = _running(
+        _folder, "DIR", "The folder of built kernels. [TILEPROF_CACHE_DIR, else the user's cache]"
+    )
+    cache_limit: int | None = _running(
+        _byte_count,
+        "SIZE",
+        "The most space that built kernels may take. [TILEPROF_CACHE_LIMIT, else 1G]",
+    )
+    any_m: Values | None = _running(
+        _sizes, "N:N", "Also build the kernels that calls from Python need at these m."
+    )
+    jobs: int | None = _running(
+        _whole(1, 1024), "N", "How many compilers run at once. [by cores and memory]"
+    )
+    timeout: float | None = _running(
+        _seconds, "SECONDS", f"Time limit for running one kernel. [{Settings.timeout}]"
+    )
+    compile_timeout: float | None = _running(
+        _seconds, "SECONDS", f"Time limit for building one kernel. [{Settings.compile_timeout}]"
     )
 
-    format: str | None = _output(
-        _name("table", "csv", "json", "blocks"), "NAME", "table, csv, json or blocks."
+    kernels_file: Path | None = _compatible(
+        _path, "FILE", "Read more patterns for --kernels, one on each line."
     )
-    output: Path | None = _output(_path, "FILE", "Also write the rows to this CSV file.")
-    append: bool | None = _output(_switch, "BOOL", "Add to that file.")
-    resume: bool | None = _output(_switch, "BOOL", "Run only what that file lacks, and add it.")
-    tags: tuple[tuple[str, str], ...] = _output(
-        _tags, "NAME:TEXT", "Columns that lead each row.", repeats=True
+    ignore_kernels: tuple[str, ...] = _compatible(
+        items, "PATTERNS", "Never choose a kernel that matches one of these.", repeats=True
     )
-    plot: Path | None = _output(_path, "FILE", "Draw the sweep, as PNG or SVG.")
-    emit: Path | None = _output(_path, "DIR", "Write each kernel's PTX and cubin, and a script.")
-    why: bool | None = _output(
-        _switch, "BOOL", "Say what bounds each kernel, and time a better one."
+    testlist_file: Path | None = _compatible(
+        _path, "FILE", "Read a CSV of problems whose first column names kernels."
     )
-    timeline: Path | None = _output(_path, "FILE", "Trace a Hopper kernel's warps, for Perfetto.")
-    junit_output: Path | None = _output(_path, "FILE", "Write the rows as JUnit test cases.")
-    sort_results_flops_per_sec: bool | None = _output(_switch, "BOOL", "The fastest row first.")
-    sort_results_flops_per_byte: bool | None = _output(_switch, "BOOL")
-    verbose: bool | None = _output(_switch, "BOOL")
-
-    l2: str | None = _method(
-        _name("cold", "warm"), "cold|warm", "Rotate buffers past L2, or not. [cold]"
+    problem_sizes_file: Path | None = _compatible(
+        _path, "FILE", "Read a grouped GEMM's groups, one MxNxK on each line."
     )
-    workspace_count: int | None = _method(_whole(0, 4096), "N", "Or rotate this many.")
-    profiling_iterations: int | None = _method(
-        _AMOUNT, "N", "Time one burst, as cutlass_profiler does."
+    profiling_iterations: int | None = _compatible(
+        _AMOUNT, "N", "Time one burst of N launches, without waiting for a steady clock."
     )
-    warmup_iterations: int | None = _method(_AMOUNT, "N", "Launches before the timing.")
-    sleep_duration: int | None = _method(_AMOUNT, "MS", "A pause before those.")
-    profiling_duration: int | None = _method(_AMOUNT, "MS")
-    min_iterations: int | None = _method(_AMOUNT, "N")
-    verification_enabled: bool | None = _method(_switch, "BOOL", "=false checks nothing.")
-    profiling_enabled: bool | None = _method(_switch, "BOOL", "=false times nothing.")
-
-    arch: Target | None = _machine(
-        _target, "NAME", "A target (sm_80) or a card (H200). [the GPU's, else sm_90a]"
+    profiling_duration: int | None = _compatible(
+        _AMOUNT, "MS", "Time one burst of about this length."
     )
-    devices: tuple[int, ...] | None = _machine(
-        _devices, "N,N", "Share the sweep among these GPUs. [0]"
+    min_iterations: int | None = _compatible(_AMOUNT, "N", "Time one burst of at least N launches.")
+    warmup_iterations: int | None = _compatible(_AMOUNT, "N", "Launch N times before the timing.")
+    sleep_duration: int | None = _compatible(_AMOUNT, "MS", "Pause this long before the warm-up.")
+    workspace_count: int | None = _compatible(
+        _whole(0, 4096), "N", "Rotate over N copies of the operands, in place of --l2."
     )
-    scheduler: str | None = _machine(notation, "ADDRESS", "Or among this Dask cluster's workers.")
-    cache_dir: Path | None = _machine(
-        _folder, "DIR", "Folder of built kernels. [TILEPROF_CACHE_DIR, else the user's cache]"
+    verification_enabled: bool | None = _compatible(_switch, "BOOL", "With =false, check nothing.")
+    profiling_enabled: bool | None = _compatible(_switch, "BOOL", "With =false, time nothing.")
+    sort_results_flops_per_sec: bool | None = _compatible(
+        _switch, "BOOL", "Put the fastest row first."
     )
-    cache_limit: int | None = _machine(
-        _byte_count, "SIZE", "Of the kernels in it. [TILEPROF_CACHE_LIMIT, else 1G]"
-    )
-    jobs: int | None = _machine(_whole(1, 1024), "N", "Compilers at once. [by cores and memory]")
-    timeout: float | None = _machine(_seconds, "S", f"For each kernel's run. [{Settings.timeout}]")
-    compile_timeout: float | None = _machine(
-        _seconds, "S", f"For each build. [{Settings.compile_timeout}]"
-    )
-
-    # These are taken for cutlass_profiler's sake.
-    verification_required: bool | None = _method(_switch, "BOOL")
-    error_on_no_match: bool | None = _sweep(_switch, "BOOL")
-    error_if_nothing_is_profiled: bool | None = _sweep(_switch, "BOOL")
-    enable_best_kernel_for_fixed_shape: bool | None = _sweep(_switch, "BOOL")
-    enable_kernel_performance_search: bool | None = _sweep(_switch, "BOOL")
-    operation: str | None = _sweep(notation, "NAME")
+    junit_output: Path | None = _compatible(_path, "FILE", "Write the rows as JUnit test cases.")
+    sort_results_flops_per_byte: bool | None = _compatible(_switch, "BOOL")
+    verbose: bool | None = _compatible(_switch, "BOOL")
+    verification_required: bool | None = _compatible(_switch, "BOOL")
+    error_on_no_match: bool | None = _compatible(_switch, "BOOL")
+    error_if_nothing_is_profiled: bool | None = _compatible(_switch, "BOOL")
+    enable_best_kernel_for_fixed_shape: bool | None = _compatible(_switch, "BOOL")
+    enable_kernel_performance_search: bool | None = _compatible(_switch, "BOOL")
+    operation: str | None = _compatible(notation, "NAME")
 
     def settings(self, notice: Callable[[str], None]) -> Settings:
         """Raises Refusal if some of the flags contradict each other."""

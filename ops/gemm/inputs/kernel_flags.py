@@ -57,34 +57,63 @@ def _axes(stem: str, axes: str, parse: Parser, help: str) -> list[Flag]:
 
 
 KERNEL_FLAGS = [
-    Flag("swizzle_size", integers(), "N", "Width of the bands in which tiles are visited."),
+    Flag("swizzle_size", integers(), "N", "Visit the tiles in bands of this width."),
     Flag(
         "raster_order",
         one_of("along_m", "along_n", "heuristic", heuristic=None, h=None, m="along_m", n="along_n"),
         "ORDER",
-        "along_m, along_n or heuristic: the direction of the bands of tiles.",
+        "The order in which tiles are visited: along_m, along_n or heuristic.",
     ),
-    Flag("split_k_slices", integers(most=65536), "N", "Parts that k is cut into."),
-    Flag("split_k_mode", one_of(*SPLIT_MODES), "MODE", "serial, parallel or stream."),
-    *_axes("cta", "mnk", _SIZE, "Block tile along {}."),
-    *_axes("cluster", "mn", _COUNT, "Blocks of a cluster along {}."),
-    Flag("cluster_k", _COUNT, "N", "Slices of k that a cluster adds up in shared memory."),
+    Flag("split_k_slices", integers(most=65536), "N", "Split k into this many slices."),
+    Flag(
+        "split_k_mode",
+        one_of(*SPLIT_MODES),
+        "MODE",
+        "How k is split and summed: serial, parallel or stream (Stream-K).",
+    ),
+    *_axes("cta", "mnk", _SIZE, "Size of a thread block's tile along {}."),
+    *_axes("cluster", "mn", _COUNT, "Thread blocks in a cluster along {}."),
+    Flag("cluster_k", _COUNT, "N", "Split k among this many blocks of a cluster."),
     Flag("stages", integers(most=256, open_at=0), "N", "Depth of the shared-memory pipeline."),
-    *_axes("warps", "mnk", _COUNT, "Warps along {}."),
-    *_axes("inst", "mnk", _SIZE, "Instruction shape along {}."),
+    *_axes("warps", "mnk", _COUNT, "Warps in a block along {}."),
+    *_axes("inst", "mnk", _SIZE, "Size of the MMA instruction along {}."),
     Flag(
         "schedule",
         one_of(*FAMILIES, *TCGEN05_SCHEDULES),
         "NAME",
-        "cooperative, pingpong, multistage, block or narrow. On a B200 also 1sm or 2sm.",
+        "The kernel's design: cooperative or pingpong (TMA and wgmma), multistage (cp.async), "
+        "block (tiny problems) or narrow (quantized weights). A B200 also has 1sm and 2sm.",
     ),
-    Flag("cta_batch", integers(most=256), "N", "Problems in one block of the block schedule."),
-    Flag("consumers", _COUNT, "N", "Warpgroups that run wgmma: 1 to 3, or 4 for narrow weights."),
+    Flag(
+        "cta_batch",
+        integers(most=256),
+        "N",
+        "Problems for each thread block, with --schedule=block.",
+    ),
+    Flag(
+        "consumers",
+        _COUNT,
+        "N",
+        "Warpgroups that run wgmma: 1 to 3, or up to 4 for narrow weights.",
+    ),
     Flag("swap_ab", booleans, "BOOL", "Compute the transposed product, for a small m.", True),
-    Flag("use_pdl", booleans, "BOOL", "Overlap a launch with the one before. [false]", True),
-    Flag("smem_layout", _smem_layout, "NAME", "plain, padded, swizzled or swizzled:B:M:S."),
-    Flag("copy_bytes", _copy_bytes, "N", "Widest copy to shared memory: 1, 2, 4, 8 or 16."),
-    Flag("op_class", _op_class, "NAME", "tensorop or simt."),
+    Flag(
+        "use_pdl",
+        booleans,
+        "BOOL",
+        "Overlap each launch with the one before it (programmatic dependent launch).",
+        True,
+    ),
+    Flag(
+        "smem_layout",
+        _smem_layout,
+        "NAME",
+        "Layout of the tiles in shared memory: plain, padded, swizzled or swizzled:B:M:S.",
+    ),
+    Flag(
+        "copy_bytes", _copy_bytes, "N", "Widest copy to shared memory, in bytes: 1, 2, 4, 8 or 16."
+    ),
+    Flag("op_class", _op_class, "NAME", "tensorop for tensor cores, or simt for plain FMA."),
     kernels_flag(read_name),
 ]
 

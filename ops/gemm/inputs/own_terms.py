@@ -81,7 +81,7 @@ FORM_FLAGS = [
         "problem_sizes",
         _read_shapes,
         "[MxNxK]...",
-        "Or each group's sizes, as cutlass_profiler takes them.",
+        "The sizes of each group of a grouped GEMM.",
     ),
     # cutlass_profiler's names for a grouped GEMM and its kernels mean this.
     Flag("m_is_one_groups", booleans, "BOOL", "", is_switch=True),

@@ -23,14 +23,14 @@ GROUP_SIZE_FLAG = ProblemFlag(
     "scale_vec_size_k",
     integers(),
     "N",
-    "The values of k that share a scale of narrow weights. [128; mxfp4: 32; nvfp4: 16]",
+    "How many values along k share a scale of narrow weights. [128; mxfp4: 32; nvfp4: 16]",
     label="of {value}",
 )
 ZERO_POINTS_FLAG = ProblemFlag(
     ZERO_POINTS,
     booleans,
     "BOOL",
-    "Narrow integer weights have a zero point for each scale.",
+    "Give narrow integer weights a zero point for each scale.",
     is_switch=True,
     default=False,
     label="zero points",
