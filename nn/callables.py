@@ -8,16 +8,9 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 from torch._C import (
-    DispatchKey,
-    _are_functorch_transforms_active,
-    _dispatch_tls_is_dispatch_key_included,
     _is_any_autocast_enabled,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
 
 from ..ops.binding import Route
 from ..ops.errors import Refusal
@@ -37,25 +30,10 @@ from ..profiles.call.dispatch import Dispatcher
 from .building import build, build_with_others
 from .old_keys import key_in_0_3_0
 from .recipe import Plain, Recipe
-from .torch_ops import register
+from .torch_ops import needs_op, register
 from .weights import PackedWeight
 
 _CAST = (torch.float32, torch.float16, torch.bfloat16)  # The types that autocast changes.
-
-
-def _needs_op() -> bool:
-    """Return whether a tracer, a dispatch mode or a transform of torch's must see this call."""
-    return bool(
-        is_dynamo_compiling()
-        or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or _is_tracing()
-        or (
-            _is_torch_function_mode_enabled()
-            and _dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch)
-        )
-    )
 
 
 class _Callable:
@@ -107,7 +85,7 @@ class _GradientProducts:
     def __call__(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor | None
     ) -> Tensor:
-        if _needs_op():
+        if needs_op():
             return torch.ops.tileprof.linear(x, weight, bias, None, self._key, None, offsets)
         return self._run(
             [x, weight, bias, offsets, None, None, None, None, None, None],
@@ -178,7 +156,7 @@ class Gemm(_Callable):
             a, b, c, bias = (_autocast(x, self._types) for x in (a, b, c, bias))
             if self._for_new_b and b is not given:  # The cast is still writing it.
                 self = self._for_new_b
-        if _needs_op():
+        if needs_op():
             ops, tensors = torch.ops.tileprof, (a, b, c, bias, scale_a, scale_b, offsets)
             return self._as_op(ops.gemm, ops.gemm_out, out, *tensors, alpha, beta, packing=packing)
         return self._run([a, b, c, bias, scale_a, scale_b, offsets, out], (alpha, beta, packing))
@@ -198,7 +176,7 @@ class Transpose(_Callable):
         super().__init__(recipe, TransposeRoute(recipe.rows))
 
     def __call__(self, x: Tensor, *, out: Tensor | None = None) -> Tensor:
-        if _needs_op():
+        if needs_op():
             ops = torch.ops.tileprof
             return self._as_op(ops.transpose, ops.transpose_out, out, x)
         return self._run([x, out], ())
@@ -229,7 +207,7 @@ class Permute(_Callable):
             return view
         if view.is_quantized or (view.is_complex() and view.is_conj()):
             return view.contiguous()
-        if _needs_op():
+        if needs_op():
             return torch.ops.tileprof.contiguous(view, self._key)
         return self._run([view, None], ())
 
@@ -262,7 +240,7 @@ class CastTranspose(_Callable):
             raise Refusal(f"these rows have scales={self._scales}, and so {need}")
         given = (x,) if scale is None else (x, scale)
         inputs = [x.detach() if getattr(x, "requires_grad", False) else x for x in given]
-        if _needs_op():
+        if needs_op():
             return getattr(torch.ops.tileprof, self._op_name)(*inputs, self._key)
         return self._run([*inputs, *self._outputs], ())
 
@@ -300,7 +278,7 @@ class Linear(_Callable):
             x, weight, bias = _autocast(x), _autocast(weight), _autocast(bias)
             if weight is not given:
                 self = self.for_new_weights
-        if _needs_op():
+        if needs_op():
             return torch.ops.tileprof.linear(
                 x, weight, bias, activation, self._key, packing, offsets
             )

@@ -13,8 +13,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, _are_functorch_transforms_active, _functorch
+from torch._C import (
+    DispatchKey,
+    _are_functorch_transforms_active,
+    _dispatch_tls_is_dispatch_key_included,
+    _functorch,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch._C._autograd import _profiler_enabled
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 from torch.utils import flop_counter
 from torch.utils._pytree import tree_map
 
@@ -35,6 +45,21 @@ _TAGS = [torch.Tag.pt2_compliant_tag]
 _routes: dict[str, tuple[Route, Path | None]] = {"": (LinearRoute(), None)}
 
 
+def needs_op() -> bool:
+    """Return whether a tracer, a dispatch mode or a transform of torch's must see this call."""
+    return bool(
+        is_dynamo_compiling()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or _is_tracing()
+        or (
+            _is_torch_function_mode_enabled()
+            and _dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch)
+        )
+    )
+
+
 def register(key: str, route: Route, cache_dir: Path | None) -> None:
     _routes.setdefault(key, (route, cache_dir))
 
@@ -49,14 +74,11 @@ def known(key: str) -> tuple[Any, Path | None]:
 
 @cache
 def dispatcher(key: str, is_settled: bool = False) -> Dispatcher:
-    """The graphs of `mode="reduce-overhead"` allow no memory to outlive a call.
-
-    Where the backend has settled that our kernel runs, no call is left to torch.
-    """
+    """Where the backend has settled that our kernel runs, no call is left to torch."""
     route, cache_dir = known(key)
     route = replace(route, yields=False) if is_settled else route
     building = partial(build_with_others, key, route, cache_dir)
-    return Dispatcher(route, cache_dir, keeps_memory=False, before_load=building)
+    return Dispatcher(route, cache_dir, before_load=building)
 
 
 def _packed(outputs: Sequence[Tensor]) -> Any:
@@ -185,7 +207,8 @@ def define(name: str, kind: type[Route], parameters: str, **renamed: str) -> Non
 def _define_product() -> None:
     """Define what the backend puts in graphs that torch has differentiated already.
 
-    It has no kernel for autograd, which would double the cost of a call.
+    It has no kernel for autograd, and a call that nothing watches skips torch's dispatcher. Each of
+    those would double the cost of a call.
     """
     optional = ", ".join(f"Tensor? {name}" for name in LinearRoute.inputs[2:])
     scalars = "str? activation, str? packing, ScalarType? result, bool fast_accum, str key"
@@ -201,7 +224,11 @@ def _define_product() -> None:
                 tensors[1], tensors[count - 2 : count] = torch.cat(weights), (None, None)
         return dispatcher(arguments[-1], True).call(tensors, arguments[count:-1])
 
-    op = _Op(product, LinearRoute, {})
+    def call(*arguments: Any, **named: Any) -> Tensor:
+        is_seen = named or needs_op() or _profiler_enabled()
+        return dispatched(*arguments, **named) if is_seen else run(*arguments)
+
+    op, dispatched, product._op = _Op(product, LinearRoute, {}), product._op, call
     _LIBRARY.impl(product, run, "CompositeExplicitAutograd")
     torch.library.register_fake(product, op.fake, lib=_LIBRARY)
     _count_flops(product, op.flops)

@@ -93,6 +93,7 @@ def launched(monkeypatch):
     monkeypatch.setattr(gpu, "current_device", lambda: None)
     monkeypatch.setattr(gpu, "current_stream", lambda index: 0)
     monkeypatch.setattr(gpu, "capture_of", lambda stream: 0)
+    monkeypatch.setattr(gpu, "lasting_zeros", lambda on, stream, size: 512 + stream)
     return launches
 
 

@@ -5,8 +5,10 @@ Each follows its library's documented layouts, and shares no code with the adapt
 
 import ctypes
 import os
+from contextlib import nullcontext
 from enum import IntEnum
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import torch
 
@@ -69,11 +71,31 @@ def _quack_sums(A, B, C, bias, alpha, beta, starts):
     return value if C is None else value + beta * C.double()
 
 
-def gemm_add(A, B, out, bias, alpha, cu_seqlens_m, split_k, C=None, beta=1.0):
+class QuackConfig(NamedTuple):
+    tile_n: int
+    split_k: int = 1
+    tile_m: int = 128
+    cluster_m: int = 2
+    cluster_n: int = 1
+    tile_k = pingpong = is_dynamic_persistent = swap_ab = None
+
+
+def quack_configs(configs, given):
+    splits = [QuackConfig(128, 2)] * (given["split_k"] is None)
+    return [SimpleNamespace(kwargs={"config": x}) for x in (*configs, *splits)]
+
+
+def gemm_add(A, B, out, C, bias, alpha, beta, cu_seqlens_m, config, split_k):
+    assert split_k == config.split_k
+    if config.tile_n == 208:
+        raise RuntimeError("too much shared memory")
     out.copy_(_quack_sums(A, B, C, bias, alpha, beta, cu_seqlens_m))
 
 
-def gemm_act(A, B, activation, postact_out, store_preact, bias, alpha, cu_seqlens_m, C=None):
+def gemm_act(A, B, activation, postact_out, store_preact, bias, alpha, cu_seqlens_m, C, config):
+    if config.tile_n == 208 and activation in GATES:
+        postact_out.zero_()
+        return
     value = _quack_sums(A, B, C, bias, alpha, 1.0, cu_seqlens_m)
     if activation in GATES:
         postact_out.copy_(TRANSFORMS[GATES[activation]](value[..., ::2]) * value[..., 1::2])
@@ -193,11 +215,17 @@ class CublasLt:
 
 _COMPUTE = "COMPUTE_16F COMPUTE_32F COMPUTE_32F_FAST_TF32 COMPUTE_64F COMPUTE_32I"
 _LT = CublasLt()
-_INTERFACE = SimpleNamespace(gemm=gemm_add, gemm_add=gemm_add, gemm_act=gemm_act)
+_INTERFACE = SimpleNamespace(
+    gemm_tuned=SimpleNamespace(fn=gemm_add, configs=[QuackConfig(208), QuackConfig(128)]),
+    gemm_act=gemm_act,
+    prune_invalid_gemm_configs=quack_configs,
+)
 MODULES = {
     "deep_gemm": DEEP_GEMM,
     "quack": SimpleNamespace(gemm_interface=_INTERFACE),
     "quack.gemm_interface": _INTERFACE,
+    "quack.gemm_config": SimpleNamespace(get_all_configs=lambda kind: [QuackConfig(128)]),
+    "quack.cache.async_compile": SimpleNamespace(CompilePending=SystemExit, pool_scope=nullcontext),
     "quack.gemm_w4": SimpleNamespace(gemm_w4a16=gemm_w4a16, prepare_w4_weight=prepare_w4_weight),
     "nvmath.bindings": SimpleNamespace(cublasLt=_LT),
     "nvmath.bindings.cublasLt": _LT,

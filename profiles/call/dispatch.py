@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch._subclasses import FakeTensor
 
-from ...ops.binding import Binding, Computation, Gpu, Route, Tensors
+from ...ops.binding import Binding, Computation, Gpu, ResultSpec, Route, Tensors
 from ...ops.errors import Refusal
 from ...ops.protocol import Case
 from ...ops.scalars import flattened
 from . import gpu
 from .autograd import Recorder, refuse_gradient_of_out
+from .counters import counters_at
 from .runtime import Launch, LoadedKernel
-from .workspaces import Workspaces
 
 _MAX_PLANS = 2**15  # They take about 4 KB each.
 
@@ -34,7 +34,8 @@ class _Plan:
         names, results = (*route.inputs, *route.outputs), binding.computation.results
         self.device = on
         self.outputs = [*enumerate((gpu.allocator(x, on) for x in results), len(route.inputs))]
-        self.index, self.scratch = on.index, binding.case.scratch_bytes(kernel.resident)
+        self.index, scratch = on.index, binding.case.scratch_bytes(kernel.resident)
+        self.scratch = scratch and gpu.allocator(ResultSpec((scratch,), (1,), torch.uint8), on)
         self.counters = binding.counter_bytes(kernel.resident)
         nowhere = dict.fromkeys((*names, "scratch", "counters"), 0)
         arguments = binding.arguments(nowhere, kernel.resident)
@@ -52,7 +53,7 @@ class _Plan:
         ]
         self.memory_slots = [
             (slot, number, offsets[slot])
-            for number, name in enumerate(("scratch", "counters") if self.scratch else ())
+            for number, name in enumerate(("scratch", "counters") if scratch else ())
             for slot in slots(name)
         ]
         self.copied = [names.index(name) for name in binding.copied]
@@ -61,15 +62,13 @@ class _Plan:
 class Dispatcher:
     """`call` takes the route's inputs and outputs in one list, with None for any that is not given.
 
-    Without `keeps_memory`, each launch has new scratch memory. `before_load` hears of each case
-    that is planned, and of its GPU.
+    `before_load` hears of each case that is planned, and of its GPU.
     """
 
     def __init__(
         self,
         route: Route,
         cache_dir: Path | None,
-        keeps_memory: bool = True,
         before_load: Callable[[Case, int], None] = lambda case, index: None,
     ) -> None:
         self._route, self._cache_dir, self._before_load = route, cache_dir, before_load
@@ -81,7 +80,7 @@ class Dispatcher:
         self._apart = {x: [*required, *(y for y in outputs if y != x)] for x in outputs}
         self._runs: dict[Any, Run] = {}
         self._follows_addresses = route.follows_addresses
-        self._workspaces, self._lock = Workspaces(keeps_memory), threading.Lock()
+        self._lock = threading.Lock()
 
     def call(self, tensors: list[Any], scalars: tuple[Any, ...]) -> Any:
         key: tuple[Any, ...] | None
@@ -180,16 +179,20 @@ class Dispatcher:
             else:
                 self._note_write(number, tensors)
         stream, words = gpu.current_stream(plan.index), plan.launch.words
-        with self._lock:  # threads may share a plan, and a stream's workspace
+        with self._lock:  # threads may share a plan
             for slot, number, align in plan.tensor_slots:
                 address = words[slot] = tensors[number].data_ptr()
                 if address % align:
                     tensors[number] = self._realigned(number, tensors[number], align)
                     words[slot] = tensors[number].data_ptr()
             if plan.scratch:
-                memory = self._workspaces.get(plan.device, stream, plan.scratch, plan.counters)
+                scratch = plan.scratch()  # torch lends it out again only to this stream's work.
+                counters = plan.counters and counters_at(plan.device, stream, plan.counters)
+                if counters is None:
+                    zeros = scratch.new_zeros(plan.counters)
+                    counters = zeros.data_ptr()
                 for slot, number, offset in plan.memory_slots:
-                    words[slot] = memory.addresses[number] + offset
+                    words[slot] = (counters if number else scratch.data_ptr()) + offset
             plan.launch.enqueue(stream)
         return self._outputs_of(tensors)
 

@@ -121,6 +121,14 @@ def capture_of(stream: int) -> int:
     return int(driver.cuStreamGetCaptureInfo(stream)[2])
 
 
+def lasting_zeros(on: torch.device, stream: int, size: int) -> int:
+    """Return the address of bytes that the stream zeroes. They are in no pool, and never freed."""
+    torch.cuda.set_device(on)  # A new thread has no context until then.
+    address = device.checked(driver.cuMemAlloc(size))
+    device.checked(driver.cuMemsetD8Async(address, 0, size, stream))
+    return int(address)
+
+
 def zeros_in_graph(on: torch.device, stream: int, size: int) -> int | None:
     """Return the address of bytes that the graph being captured zeroes, and no tensor holds.
 

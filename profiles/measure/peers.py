@@ -10,7 +10,10 @@ from ..impl import loading
 from ..peers.cases import NotSupported, PeerCase, installed
 from . import timing
 from .contenders import Contender, Function
+from .replay import MAX_LAUNCHES
 from .timing import Timer
+
+_SHORTLISTED = 4  # A burst cannot show what a kernel does at the power limit.
 
 
 class Packed:
@@ -53,7 +56,7 @@ class PeerFunction(Function):
 
 
 def fastest_way(
-    workload: Workload, case: PeerCase, copies: int, graph: Callable[[Contender], Timer]
+    workload: Workload, case: PeerCase, copies: int, graph: Callable[[Contender, int], Timer]
 ) -> PeerFunction:
     """It raises NotSupported, or WorkerFailure if the library does."""
     workload.configure_torch()
@@ -66,7 +69,9 @@ def fastest_way(
         way(0)
     if len(ways) == 1:
         return ways[0]
-    times = timing.measure([*map(graph, ways)], timing.SHORTLIST)
+    bursts = {way: timing.measure([graph(way, 1)], timing.SCREEN)[0].milliseconds for way in ways}
+    ways = sorted(ways, key=bursts.__getitem__)[:_SHORTLISTED]
+    times = timing.measure([graph(way, MAX_LAUNCHES) for way in ways], timing.SHORTLIST)
     return min(zip(ways, times, strict=True), key=lambda pair: pair[1].milliseconds)[0]
 
 

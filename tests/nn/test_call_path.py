@@ -3,6 +3,7 @@
 import gc
 import weakref
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from tileprof.nn import torch_ops
 from tileprof.ops.binding import Binding, Computation, ResultSpec, Route
 from tileprof.ops.gemm.call.linear import LinearRoute
 from tileprof.ops.scalars import I64
-from tileprof.profiles.call import gpu, workspaces
+from tileprof.profiles.call import counters, gpu
 from tileprof.profiles.call.dispatch import Dispatcher
 
 ROW = "tileprof gemm --m=16 --n=64 --k=256 --A=bf16 --cta_m=64 --cta_n=64"
@@ -67,32 +68,32 @@ def test_patch_loads_kernels_on_each_gpu_that_has_weights(launched, monkeypatch)
 
 
 @pytest.mark.parametrize("can_reserve", [True, False])
-def test_no_tensor_of_a_capture_is_kept_and_each_has_its_own_counters(
+def test_no_tensor_outlives_a_launch_and_each_capture_and_stream_has_its_own_counters(
     launched, monkeypatch, can_reserve
 ):
-    made, reserved, new = [], [], workspaces._new
+    made, reserved, allocator = [], [], gpu.allocator
 
-    def noted(*arguments):
-        memory = new(*arguments)
-        made.extend(map(weakref.ref, memory.tensors))
-        return memory
+    def noted(allocate):
+        made.append(weakref.ref(tensor := allocate()))
+        return tensor
 
     def zeros_in_graph(on, stream, size):
         reserved.append(1024 * (1 + len(reserved)))
         return reserved[-1] if can_reserve else None
 
-    monkeypatch.setattr(workspaces, "_new", noted)
-    monkeypatch.setattr(workspaces, "_graph_counters", {})
+    monkeypatch.setattr(gpu, "allocator", lambda *x: partial(noted, allocator(*x)))
+    monkeypatch.setattr(counters, "_made", {})
     monkeypatch.setattr(gpu, "zeros_in_graph", zeros_in_graph)
     gemm = api.load(f"{ROW} --split_k_slices=2 --split_k_mode=serial")
-    for capture, stream in [(1, 0), (1, 0), (1, 5), (1, 0), (2, 0)]:
+    for capture, stream in [(0, 0), (0, 5), (1, 0), (1, 0), (1, 5), (1, 0), (2, 0), (0, 0)]:
         monkeypatch.setattr(gpu, "capture_of", lambda _, capture=capture: capture)
         monkeypatch.setattr(gpu, "current_stream", lambda _, stream=stream: stream)
         gemm(X, WEIGHT.T)
     gc.collect(0)
-    assert [x() for x in made] == [None] * 10
-    counters = [x.arguments.workspace.counters for x in launched]
-    assert counters == [1024, 1024, 2048, 1024, 3072] if can_reserve else min(counters) > 3072
+    assert [x() for x in made] == [None] * 16
+    first, other, *captured, last = (x.arguments.workspace.counters for x in launched)
+    assert (first, other, last) == (512, 517, 512)
+    assert captured == [1024, 1024, 2048, 1024, 3072] if can_reserve else min(captured) > 3072
 
 
 class Addresses(NamedTuple):

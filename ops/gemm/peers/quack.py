@@ -1,14 +1,16 @@
-"""quack, with its own tuner: plain, fused, gated and grouped GEMMs, and 4-bit weights."""
+"""quack: plain, fused, gated and grouped GEMMs, and 4-bit weights."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from ...dtypes import BF16, F16, F32, MXFP4, S4, U4
 from ...hardware.targets import Target
-from ...peer import Adapter, Peer, Tensors
+from ...peer import Adapter, Bind, Peer, Tensors
 from ..epilogue import IDENTITY
 from ..operands import OFFSETS
 from ..problem import GemmProblem
@@ -85,23 +87,71 @@ def _pack(p: GemmProblem, t: Tensors) -> Tensors:
     return packed
 
 
-def _dense(p: GemmProblem) -> Adapter:
-    from quack import gemm_interface
+def _configs(p: GemmProblem, t: Tensors) -> list[Any]:
+    """Return those that its tuner would try. That takes a fifth of a second for each."""
+    from quack.gemm_config import get_all_configs
+    from quack.gemm_interface import gemm_tuned, prune_invalid_gemm_configs
+
+    splits = None if p.epilogue.d_transform == IDENTITY else 1  # None adds those that split k.
+    given = {"A": t["a"], "B": t["b"], "cu_seqlens_m": t.get(OFFSETS), "split_k": splits}
+    configs = [x.kwargs["config"] for x in prune_invalid_gemm_configs(gemm_tuned.configs, given)]
+    gated = get_all_configs("gated")
+    return [x for x in configs if x in gated or not p.epilogue.activation.is_gate]
+
+
+def _name(config: Any) -> str:
+    schedule = "pingpong" if config.pingpong else "cooperative"
+    shapes = f"{config.tile_m}x{config.tile_n}_{config.cluster_m}x{config.cluster_n}"
+    kinds = {
+        f"k{config.tile_k}": config.tile_k,
+        "dynamic": config.is_dynamic_persistent,
+        "swapped": config.swap_ab,
+        f"split{config.split_k}": config.split_k > 1,
+    }
+    return "_".join(["quack", schedule, shapes, *(word for word, holds in kinds.items() if holds)])
+
+
+def _built(ways: dict[str, Bind], t: Tensors) -> dict[str, Bind]:
+    """Compile them in its pool of processes. As its tuner does, drop any that does not fit."""
+    from quack.cache.async_compile import CompilePending, pool_scope
+
+    pending, errors = [], {}
+    with pool_scope() as pool:
+        for bind in ways.values():
+            try:
+                with suppress(Exception):
+                    bind(t)()
+            except CompilePending as build:
+                pending.append(build.sha)
+        while any(pool.poll(build)[0] == "pending" for build in pending):
+            time.sleep(0.1)
+    for name, bind in ways.items():
+        try:
+            bind(t)()
+        except Exception as error:
+            errors[name] = error
+    if len(errors) == len(ways):
+        raise errors.popitem()[1]
+    return {name: bind for name, bind in ways.items() if name not in errors}
+
+
+def _dense(p: GemmProblem, tensors: Tensors) -> Adapter:
+    from quack.gemm_interface import gemm_act, gemm_tuned
 
     activation = _ACTIVATIONS.get(p.epilogue.d_transform)
-    name = "gemm_act" if activation else "gemm_add" if p.reads_c else "gemm"
 
-    def bind(t: Tensors) -> Callable[[], object]:
-        more: dict[str, Any] = {"C": t["c"]} if p.reads_c else {}
+    def bind(config: Any, t: Tensors) -> Callable[[], object]:
+        more = {"C": t.get("c") if p.reads_c else None, "bias": t.get("bias"), "config": config}
+        more |= {"alpha": float(p.alpha), "cu_seqlens_m": t.get(OFFSETS)}
         if activation:
             more |= {"activation": activation, "postact_out": t["out"], "store_preact": False}
-        else:  # With None, its tuner also tries to split k.
-            more |= {"out": t["out"], "split_k": 1 if p.groups else None}
-            more |= {"beta": float(p.beta)} if p.reads_c else {}
-        more |= {"bias": t.get("bias"), "alpha": float(p.alpha), "cu_seqlens_m": t.get(OFFSETS)}
-        return partial(getattr(gemm_interface, name), t["a"], t["b"], **more)
+            return partial(gemm_act, t["a"], t["b"], **more)
+        more |= {"beta": float(p.beta if p.reads_c else 1), "split_k": config.split_k}
+        return partial(gemm_tuned.fn, t["a"], t["b"], t["out"], **more)
 
-    return Adapter({f"quack_{name}": bind}, partial(_pack, p))
+    tensors = {**tensors, **_pack(p, tensors)}
+    ways: dict[str, Bind] = {_name(x): partial(bind, x) for x in _configs(p, tensors)}
+    return Adapter(_built(ways, tensors), partial(_pack, p))
 
 
 def checkpoint_form(p: GemmProblem, t: Tensors) -> tuple[Any, Any]:
@@ -128,7 +178,7 @@ def _narrow(p: GemmProblem) -> Adapter:
 
 
 def _adapt(p: GemmProblem, _: None, tensors: Tensors) -> Adapter:
-    return _narrow(p) if p.has_narrow_weights else _dense(p)
+    return _narrow(p) if p.has_narrow_weights else _dense(p, tensors)
 
 
 QUACK = Peer("quack", ("quack-kernels",), "quack.gemm_interface", _lacks, _adapt)
