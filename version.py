@@ -1,3 +1,3 @@
 """The release. It has its own module so that no module needs to import the package's root."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

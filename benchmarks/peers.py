@@ -25,7 +25,7 @@ Call = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]
 
 
 def direct(case: PeerCase, kernel_name: str, first: list[torch.Tensor]) -> Call:
-    if case.name == "quack":
+    if case.name == "quack":  # Its own tuner chooses.
         from quack.gemm_interface import gemm
 
         return partial(gemm, split_k=None)

@@ -1,29 +1,27 @@
 """Times permutes and cast-transposes against a copy, torch and torch.compile. It needs a GPU.
 
-    python benchmarks/permutes.py [LIST.csv]
-
-A list has the columns of `permutes.csv`. Each figure is the share of a copy's speed.
+Times are in microseconds.
 """
 
 import csv
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
+import click
 import torch
 from torch import Tensor
 
 import tileprof
+from tileprof.ops.dtypes import DTYPES
 from tileprof.ops.transpose.cast.reference import cast_transpose
-from timer import TYPES, microseconds, summary
+from tileprof.ops.verify.buffers import torch_type
+from timer import microseconds, save_rows
 
 CASTS = ((8192, 7168), (16384, 4096), (4096, 2048))
 CAST_ROW = "tileprof transpose --out_dtype=fe4m3 --scales=block"
-_TYPES = {**TYPES, "u8": torch.uint8, "f32": torch.float32, "f64": torch.float64}
 
 
 class Work(NamedTuple):
@@ -42,7 +40,7 @@ def permutes(path: Path) -> Iterator[Work]:
         yield Work(
             row["use"],
             [*map(int, row["shape"].split("x"))],
-            _TYPES[row["dtype"]],
+            torch_type(DTYPES[row["dtype"]]),
             lambda x, dims=dims: [tileprof.permute(x, dims)],
             lambda x, dims=dims: [x.permute(dims).contiguous()],
         )
@@ -64,7 +62,7 @@ def _lap(function: Callable[[Tensor], Any], inputs: Sequence[Tensor]) -> list[An
     return [*map(function, inputs)]
 
 
-def shares(work: Work) -> dict[str, float]:
+def measure(work: Work) -> dict[str, float]:
     """The copy is the fastest of three, each of which reads and writes as many bytes in all."""
     x = _random(work.shape, work.dtype)
     results = work.ours(x)
@@ -80,20 +78,18 @@ def shares(work: Work) -> dict[str, float]:
     copies = (Tensor.clone, lambda x: x | 0, lambda x: x.view(torch.int32) | 0)
     laps = [partial(_lap, f, inputs) for f in functions.values()]
     times = microseconds([*laps, *(partial(_lap, f, words) for f in copies)], is_throttled=False)
-    copy = min(times[len(laps) :])
-    ratios = {name: copy / time for name, time in zip(functions, times, strict=False)}
-    return {"copy, us": copy / count, **ratios}
+    found = dict(zip(functions, times, strict=False), copy=min(times[len(laps) :]))
+    return {name: time / count for name, time in found.items()}
 
 
-def main() -> None:
-    path = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_suffix(".csv")
+@click.command(help=__doc__)
+@click.option("--problems", type=Path, default=Path(__file__).parent / "problems/permutes.csv")
+@click.option("--output", help="A CSV file for the rows.")
+def main(problems: Path, output: str | None) -> None:
     torch.cuda.set_stream(torch.cuda.Stream())
-    for title, works in (("Permutes", permutes(path)), ("Block cast-transposes", casts())):
-        table = pd.DataFrame({work.name: shares(work) for work in works}).T
-        print(f"{title} on {torch.cuda.get_device_name()}")
-        print(table.to_string(float_format="{:.3f}".format))
-        for name in table.columns[1:]:
-            print(f"{name}: {summary(table[name])}", flush=True)
+    kinds = {"permute": permutes(problems), "cast": casts()}
+    works = ((kind, work) for kind, listed in kinds.items() for work in listed)
+    save_rows([{"kind": kind, "use": work.name, **measure(work)} for kind, work in works], output)
 
 
 if __name__ == "__main__":

@@ -2,13 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import pandas as pd
 import torch
 
 import tileprof
 
-TYPES = {"bf16": torch.bfloat16, "f16": torch.float16}
 _GRAPH_SECONDS = 1e-3
 _ROUNDS = 5
 _ROUND_SECONDS = 0.2  # For each pair. A throttled clock swings once a second; all get each phase.
@@ -58,27 +58,14 @@ def microseconds(works: Sequence[Callable[[], object]], is_throttled: bool) -> l
     return [1e6 * statistics.fmean(times) / repeats for times in zip(*rounds[2:], strict=True)]
 
 
-def _matrix(rows: int, columns: int, operand: str) -> torch.Tensor:
-    name, layout = operand.split(":")
-    if layout == "row":
-        return random(rows, columns, dtype=TYPES[name])
-    return random(columns, rows, dtype=TYPES[name]).T
-
-
-def cold_ratio(
-    gemm: tileprof.Gemm,
-    m: int,
-    n: int,
-    k: int,
-    operands: Sequence[str] = ("bf16:row", "bf16:column", "bf16:row"),
-) -> float:
-    """Return cuBLAS's time over the callable's, for these types and layouts of A, B and D.
+def cold_ratio(gemm: tileprof.Gemm, m: int, n: int, k: int) -> float:
+    """Return cuBLAS's time over the callable's, for a bf16 layer.
 
     Copies of the operands, three times as large as L2 together, keep it cold.
     """
     l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
     count = min(_MOST_COPIES, math.ceil(3 * l2_bytes / (2 * (m * k + n * k + m * n))))
-    copies = [[*map(_matrix, (m, k, m), (k, n, n), operands)] for _ in range(count)]
+    copies = [(random(m, k), random(n, k).T, random(m, n)) for _ in range(count)]
     a, b, _ = copies[0]
     torch.testing.assert_close(gemm(a, b), a @ b, rtol=2**-6, atol=2**-7 * k**0.5)
     theirs, ours = microseconds(
@@ -86,6 +73,15 @@ def cold_ratio(
         min(m, n) >= _THROTTLED_SIDE and 2 * m * n * k >= _THROTTLED_FLOPS,
     )
     return theirs / ours
+
+
+def save_rows(rows: Sequence[Mapping[str, object]], path: str | None) -> None:
+    """Print them, and write them with the columns that tileprof's own rows have for the machine."""
+    table = pd.DataFrame(rows).round(3)
+    print(f"On {torch.cuda.get_device_name()}:\n{table.to_string(index=False)}")
+    if path:
+        versions = {"Version": tileprof.__version__, "TorchVersion": torch.__version__}
+        table.assign(Device=torch.cuda.get_device_name(), **versions).to_csv(path, index=False)
 
 
 def summary(ratios: Iterable[float]) -> str:

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from emulation import GATES, TRANSFORMS, strided
 
@@ -85,10 +86,15 @@ def quack_configs(configs, given):
     return [SimpleNamespace(kwargs={"config": x}) for x in (*configs, *splits)]
 
 
-def gemm_add(A, B, out, C, bias, alpha, beta, cu_seqlens_m, config, split_k):
+def gemm_add(
+    A, B, out, C, bias, alpha, beta, config, split_k, cu_seqlens_m=None, cu_seqlens_k=None
+):
     assert split_k == config.split_k
     if config.tile_n == 208:
         raise RuntimeError("too much shared memory")
+    if cu_seqlens_k is not None:
+        sizes = cu_seqlens_k.diff().tolist()
+        A, B = pad_sequence(A.T.split(sizes), True).mT, pad_sequence(B.split(sizes), True)
     out.copy_(_quack_sums(A, B, C, bias, alpha, beta, cu_seqlens_m))
 
 

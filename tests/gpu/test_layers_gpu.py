@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 import torch
-from decoder import DecoderBlock
 
 import gpu_cases
 import tileprof as api
+from decoder import DecoderBlock
 from support import case, cases
 from tileprof.reports.rows import command
 

@@ -6,10 +6,10 @@ import pickle
 import pandas as pd
 import pytest
 import torch
-from decoder import DecoderBlock
 from torch import nn
 
 import tileprof as api
+from decoder import DecoderBlock
 
 
 @pytest.fixture

@@ -43,7 +43,17 @@ def _lacks(p: GemmProblem, target: Target) -> str:
         return "it adds no bias along m"
     if activation != IDENTITY and p.beta not in (0, 1):
         return "it adds C before an activation only at --beta=1"
-    taken = ("alpha", "beta", "bias", "d_transform", "batch_count", *limits.GROUPS, *limits.PITCHES)
+    taken: tuple[str, ...] = (
+        "alpha",
+        "beta",
+        "bias",
+        "d_transform",
+        "batch_count",
+        *limits.GROUPS,
+        *limits.PITCHES,
+    )
+    if p.cuts_k:
+        taken = ("alpha", "beta", "group_dim", *limits.GROUPS)
     return (
         limits.other_types(
             p, (F16, BF16), (F16, BF16, F32) if activation == IDENTITY else (F16, BF16)
@@ -87,13 +97,17 @@ def _pack(p: GemmProblem, t: Tensors) -> Tensors:
     return packed
 
 
+def _groups(p: GemmProblem, t: Tensors) -> dict[str, Any]:
+    return {"cu_seqlens_k" if p.cuts_k else "cu_seqlens_m": t.get(OFFSETS)}
+
+
 def _configs(p: GemmProblem, t: Tensors) -> list[Any]:
     """Return those that its tuner would try. That takes a fifth of a second for each."""
     from quack.gemm_config import get_all_configs
     from quack.gemm_interface import gemm_tuned, prune_invalid_gemm_configs
 
     splits = None if p.epilogue.d_transform == IDENTITY else 1  # None adds those that split k.
-    given = {"A": t["a"], "B": t["b"], "cu_seqlens_m": t.get(OFFSETS), "split_k": splits}
+    given = {"A": t["a"], "B": t["b"], **_groups(p, t), "split_k": splits}
     configs = [x.kwargs["config"] for x in prune_invalid_gemm_configs(gemm_tuned.configs, given)]
     gated = get_all_configs("gated")
     return [x for x in configs if x in gated or not p.epilogue.activation.is_gate]
@@ -142,7 +156,7 @@ def _dense(p: GemmProblem, tensors: Tensors) -> Adapter:
 
     def bind(config: Any, t: Tensors) -> Callable[[], object]:
         more = {"C": t.get("c") if p.reads_c else None, "bias": t.get("bias"), "config": config}
-        more |= {"alpha": float(p.alpha), "cu_seqlens_m": t.get(OFFSETS)}
+        more |= {"alpha": float(p.alpha), **_groups(p, t)}
         if activation:
             more |= {"activation": activation, "postact_out": t["out"], "store_preact": False}
             return partial(gemm_act, t["a"], t["b"], **more)

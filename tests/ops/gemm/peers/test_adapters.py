@@ -50,6 +50,7 @@ def outcome(name, p):
         ("quack", "A=bf16 alpha=2 beta=3 bias=n batch_count=2"),
         ("quack", "d_transform=gelu_tanh beta=1"),
         ("quack", f"{GROUPS} A=bf16 d_transform=swiglu bias=n"),
+        ("quack", "m=40 n=48 k=137 group_sizes=130+0+7 group_dim=k D=f32 beta=1"),
         ("quack", "m=64 n=128 k=256 B=s4 scale_vec_size_k=32 alpha=2"),
         ("quack", "m=64 n=128 k=256 B=s4 zero_points=true"),
         ("quack", "m=64 n=128 k=256 B=u4 zero_points=true"),
