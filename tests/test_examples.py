@@ -105,7 +105,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_example_of_a_record_runs():
-    (text,), names = blocks(ROOT / "docs/guides/programs.md", "python"), {}
+    (text,), names = blocks(ROOT / "docs/reference/records.md", "python"), {}
     exec(text.replace('"cuda"', '"cpu"').replace("=calls", "=calls, mode='enumerate'"), names)
     assert names["rows"][["m", "n", "k"]].values.tolist() == [[64, 256, 512], [256, 512, 64]]
     assert Path("calls.csv").read_text().count("gemm") == 2
@@ -125,3 +125,31 @@ def test_the_example_of_the_backend_runs(launched, monkeypatch):
     (text,), names = blocks(ROOT / "docs/reference/compile.md", "python"), {}
     exec(text.replace('"cuda"', '"cpu"'), names)
     assert [x.kernel.operands.epilogue.d_transform for x in launched] == ["gelu"]
+
+
+def test_the_table_of_estimates_is_real(tileprof):
+    page = ROOT / "docs/guides/programs.md"
+    Path("layers.csv").write_text(*blocks(page, "csv"))
+    command, *shown, _ = blocks(page, "console")[-1].splitlines()
+    assert tileprof(command.removeprefix("$ tileprof")).out.splitlines()[: len(shown)] == shown
+
+
+def run_with_a_tiny_gpt2(name):
+    text = (ROOT / "examples" / name).read_text().replace('"cuda"', '"cpu"')
+    text = text.replace("GPT2Config()", "GPT2Config(n_layer=1, n_embd=48, vocab_size=99)")
+    exec(text, {"__name__": "__main__"})
+
+
+def test_the_program_to_record_has_five_problems():
+    from tileprof import record
+
+    with record() as calls:
+        run_with_a_tiny_gpt2("run_gpt2.py")
+    assert [int(x["n"]) for x in calls] == [144, 48, 192, 48, 99]
+
+
+@pytest.mark.usefixtures("any_kernel")
+def test_the_script_that_patches_runs_each_layer_on_a_kernel(launched, capsys):
+    run_with_a_tiny_gpt2("patch_gpt2.py")
+    assert capsys.readouterr().out.startswith("Patched 4 of 4 linear layers.")
+    assert len(launched) == 4
