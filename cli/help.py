@@ -13,7 +13,7 @@ Sections = Mapping[str, Sequence[click.Option]]  # An option without help is tak
 _NAME_WIDTH = 24
 _OTHERS = (
     "cutlass_profiler's other flags are accepted too. One that changes nothing here says so. "
-    "See docs/guides/migration.md."
+    "See docs/reference/cutlass-profiler.md."
 )
 
 

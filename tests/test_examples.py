@@ -41,13 +41,16 @@ def test_each_command_is_accepted(tileprof, page):
         assert run.code == int(words[0] == "compare"), line + run.err  # nothing was timed
 
 
-@pytest.mark.parametrize("name", ["guides/tutorial.md", "guides/explain.md"])
+@pytest.mark.parametrize("name", ["tutorial", "explain", "tiles", "peers", "migration"])
 def test_the_page_shows_real_output(tileprof, name):
-    examples = blocks(ROOT / "docs" / name, "console")
+    page = ROOT / "docs/guides" / f"{name}.md"
+    measured = "<!-- measured -->\n```console\n"
+    examples = [x for x in blocks(page, "console") if measured + x not in page.read_text()]
     assert examples
     for example in examples:
         command, *shown = example.replace("\\\n", "").splitlines()
-        printed = iter(tileprof(command.removeprefix("$ tileprof")).out.splitlines())
+        run = tileprof(command.removeprefix("$ tileprof"))
+        printed = iter((run.err + run.out).splitlines())
         assert [line for line in shown if line != "..." and line not in printed] == []
 
 
