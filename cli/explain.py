@@ -92,7 +92,8 @@ class ExplainCommand(FlagsCommand):
         typed = {**used, **{name: [x] for name, x in shown.items() if x}}
         try:
             with offering(self.operation, space, CommandLine(ctx.command_path, typed)):
-                explanations = explain(arguments, space, notice)
+                advises = bool(html) or form == "json" or not code
+                explanations = explain(arguments, space, notice, advises)
         except BuildFailed as failure:
             notice(f"tileprof: {failure}")
             return 1

@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
+from ..ops.catalog import OPERATIONS
 from ..ops.errors import MachineError, Refusal
 from ..ops.explain.analysis import Changes
 from ..ops.hardware.targets import DEFAULT_TARGET, Card, known_cards
@@ -16,6 +17,7 @@ from ..profiles.sweep.point import NothingValid, Point
 from ..reports.explain.facts import Facts
 from ..reports.explain.findings import findings
 from ..reports.explain.outline import Explanation
+from ..reports.explain.why import Why
 from ..reports.rows import flag_words, with_nearest_command
 from .points import Notice, Space
 from .suggest import why
@@ -27,7 +29,8 @@ class BuildFailed(Exception):
     """A kernel that the rules accept did not compile."""
 
 
-def explain(arguments: Arguments, space: Space, notice: Notice) -> list[Explanation]:
+def explain(arguments: Arguments, space: Space, notice: Notice, advises: bool) -> list[Explanation]:
+    """Advice takes further builds, so it is worked out only where it is shown."""
     operation, options = arguments.operation, arguments.options
     if space.size > MAX_POINTS:
         raise Refusal(f"these flags span {space.size:,} kernels; explain takes up to {MAX_POINTS}")
@@ -56,6 +59,9 @@ def explain(arguments: Arguments, space: Space, notice: Notice) -> list[Explanat
             if failure := builder.submit(case.kernel).result().failure:
                 raise BuildFailed(f"{case.kernel.name}: {failure}")
             facts = Facts(case, builder.artifact(case.kernel).record, placement.cards[0])
+            if not advises:
+                explanations.append(Explanation(operation.name, facts, Why(facts, (), None), ()))
+                continue
             found = findings(facts, partial(_rebuilt, space, builder, facts, point))
             reason = why(facts, point.flags, partial(space.case_for, facts.card), builder)
             explanations.append(Explanation(operation.name, facts, reason, found))
@@ -80,11 +86,13 @@ def _rebuilt(
     space: Space, builder: Builder, facts: Facts, point: Point, changes: Changes
 ) -> Facts | None:
     """What the user would get by adding these flags to the command."""
+    name = facts.case.problem.operation
     if 0 in changes.values():
         return None
     try:
         case = space.first_case(point._replace(flags={**point.flags, **changes}), facts.card)
-        if case.problem != facts.case.problem:  # Open types follow some kernel flags.
+        is_meant = any(flag.name in changes for flag in OPERATIONS[name].problem_flags)
+        if case.problem != facts.case.problem and not is_meant:  # Open types follow some flags.
             return None
         return Facts(case, builder.artifact(case.kernel).record, facts.card)
     except (Refusal, MachineError):

@@ -35,12 +35,10 @@ def why(facts: Facts, given: Flags, resolve: Resolve, builder: Builder) -> Why:
     if is_close and max(gains[causes[1].topic].values(), default=0) > _CLEAR_GAIN:
         causes[:2] = causes[1::-1]
     for cause in causes[:2]:
-        if found := gains[cause.topic]:
-            enough = max(found.values()) ** _NEARLY_AS_GOOD
-            case = next(case for case, gain in found.items() if gain >= enough)
-            return Why(
-                facts, causes, _suggestion(facts, case, found[case], given, resolve, builder)
-            )
+        enough = max(gains[cause.topic].values(), default=1) ** _NEARLY_AS_GOOD
+        for case, gain in sorted(gains[cause.topic].items(), key=lambda x: x[1] < enough):
+            if suggestion := _suggestion(facts, case, gain, given, resolve, builder):
+                return Why(facts, causes, suggestion)
     return Why(facts, causes, None)
 
 
@@ -77,9 +75,14 @@ def _gains(facts: Facts, causes: Sequence[Cause], builder: Builder) -> dict[str,
 
 def _suggestion(
     facts: Facts, case: Case, gain: float, given: Flags, resolve: Resolve, builder: Builder
-) -> Suggestion:
-    """Find few changes of the given flags that lead to the case, or to one that is as good."""
+) -> Suggestion | None:
+    """Find few changes of the given flags that lead to the case, or to one that is as good.
+
+    A flag that keeps its value is never named, so they may lead to a lesser case, or to none.
+    """
     before, wanted = facts.case.flags(), case.flags()
+    dropped = dict.fromkeys(sorted(before.keys() & given.keys() - wanted.keys()))
+    every = {**dropped, **{name: x for name, x in wanted.items() if before.get(name) != x}}
 
     def led_to(changes: Flags) -> Case | None:
         try:
@@ -87,18 +90,19 @@ def _suggestion(
         except Refusal:
             return None
 
-    def fewest(is_enough: Callable[[Case], bool]) -> Suggestion:
-        changes, found = (
-            {**dict.fromkeys(before.keys() & given.keys() - wanted.keys()), **wanted},
-            case,
-        )
-        # Flags that keep their values go first, and those of the tile last.
-        for name in sorted(changes, key=lambda x: before.get(x) == wanted.get(x))[::-1]:
+    def fewest(is_enough: Callable[[Case], bool]) -> Suggestion | None:
+        changes = every
+        for name in reversed(every):  # Those of the tile go last.
             fewer = {x: value for x, value in changes.items() if x != name}
             if (other := led_to(fewer)) and is_enough(other):
-                changes, found = fewer, other
-        return Suggestion(found, changes, _gain(facts, found, builder))
+                changes = fewer
+        if (found := led_to(changes)) and (gained := _gain(facts, found, builder)) >= _LEAST_GAIN:
+            return Suggestion(found, changes, gained)
+        return None
 
     least = _AS_GOOD * _unbuilt_gain(facts, case)
     short = fewest(lambda other: other != facts.case and _unbuilt_gain(facts, other) >= least)
-    return short if short.gain >= max(_LEAST_GAIN, _AS_GOOD * gain) else fewest(case.__eq__)
+    if short and short.gain >= _AS_GOOD * gain:
+        return short
+    aim = led_to(every)
+    return fewest(lambda other: other == aim) or short

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ..hardware.accesses import Cost, Note
 from ..protocol import Case
 from .declarations import Declarations
+from .pipeline import Pipeline
 
 Changes = Mapping[str, Any]  # of flags
 Topic = str  # "conflicts", "sectors", "width", "spills" or "waves"
@@ -21,6 +22,7 @@ class Grid(NamedTuple):
     persistent: bool = False  # one block stays on each SM
     balanced: bool = False  # the last wave is spread over all of them
     cluster: tuple[int, int] = (1, 1)
+    spare_sms: int = 0  # that make up no further cluster, and get no work
 
 
 class Built(NamedTuple):
@@ -90,3 +92,4 @@ class Analysis(NamedTuple):
     # For a cause's topic: cases of the same problem that change one thing, and might mend it.
     alternatives: Callable[[str], Iterable[Case]]
     declarations: Callable[[], Declarations]
+    pipeline: Pipeline | None = None

@@ -80,14 +80,19 @@ class Facts:
         return math.ceil(math.prod(grid.tiles) * grid.blocks_per_tile)
 
     @property
+    def _usable_sms(self) -> int:
+        return max(1, self.card.sms - self.analysis.grid.spare_sms)
+
+    @property
     def wave(self) -> int:
-        return self.card.sms * max(1, self.occupancy.blocks)
+        return self._usable_sms * max(1, self.occupancy.blocks)
 
     @property
     def sm_use(self) -> float:
         """The average SM's share of the work, over the busiest one's."""
-        even = self.blocks / self.card.sms
-        return 1.0 if self.analysis.grid.balanced else even / math.ceil(even)
+        most = self.blocks / self._usable_sms
+        most = most if self.analysis.grid.balanced else math.ceil(most)
+        return self.blocks / self.card.sms / most
 
     def tile_order(self, most: tuple[int, int]) -> list[list[int | None]]:
         """Each tile's number, for the top left corner of the first batch."""

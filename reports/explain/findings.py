@@ -79,7 +79,10 @@ def _badness(finding: Finding, facts: Facts) -> float:
 
 
 def _remedy(finding: Finding, facts: Facts, rebuild: Rebuild) -> str:
-    for changes in facts.analysis.remedies(finding.topic, finding.access):
-        if (other := rebuild(changes)) and _badness(finding, other) < _badness(finding, facts):
+    flags = facts.case.flags()
+    for proposed in facts.analysis.remedies(finding.topic, finding.access):
+        changes = {name: x for name, x in proposed.items() if flags.get(name) != x}
+        other = changes and rebuild(changes)
+        if other and _badness(finding, other) < _badness(finding, facts):
             return flag_words(changes, changes.values())
     return ""

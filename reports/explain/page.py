@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from ..layouts.pictures import svg
 from ..rows import command
-from . import pictures
 from .code.dsl import Dsl
 from .code.program import program
+from .galleries import GALLERIES, Figure, Gallery, leading
 from .outline import Explanation, LabelledLine, outline
 
 _STYLE = """
@@ -23,41 +22,33 @@ td, code { font: 13px/1.5 monospace; white-space: pre-wrap; overflow-wrap: anywh
 tr.differs { background: #fff6d6 } p { color: #555; margin: .2em 0 .6em }
 .sides { display: grid; grid-auto-flow: column; grid-auto-columns: minmax(0, 1fr); gap: 1.5em }
 .side { display: flex; flex-wrap: wrap; gap: 1.2em; align-content: start; align-items: start }
-.side h3 { flex-basis: 100%; margin: 0; font-size: 1em }
-figure { margin: 0; max-width: 100%; overflow-x: auto }
+.side h3, .side p { flex-basis: 100%; margin: 0 } .side h3 { font-size: 1em }
+figure { margin: 0; max-width: 100% } svg { max-width: 100%; height: auto }
+.why { color: inherit; white-space: pre-line } details p { max-width: 62em }
 """
 _OPEN = ("Why", "Kernel", "Resources", "Findings")
-_GALLERIES = (
-    (
-        "Thread maps",
-        pictures.thread_maps,
-        "Who starts each vector in the tile's corner. Each warp has a colour.",
-    ),
-    (
-        "Banks",
-        pictures.bank_maps,
-        "The worst request: banks across, wavefronts down, and the lane that is served.",
-    ),
-    (
-        "MMA fragments",
-        pictures.fragments,
-        "The thread that holds each element, and which of its values that is.",
-    ),
-    ("Tile order", pictures.tile_order, "When each tile is visited. Each wave has a colour."),
-)
 
 
 def page(explanations: Sequence[Explanation]) -> str:
     title = escape(" | ".join(x.title(explanations) for x in explanations))
     sections = outline(explanations, in_full=True)
     del sections["Tile order"]  # it is drawn
-    parts = {heading: _table(lines) for heading, lines in sections.items()}
-    for heading, draw, caption in _GALLERIES:
-        drawn = [
-            [f"<figure>{svg(*picture)}</figure>" for picture in draw(x.facts)] for x in explanations
-        ]
-        if any(drawn):
-            parts[heading] = f"<p>{escape(caption)}</p>{_sides(explanations, drawn)}"
+    why, (sentences,) = next(iter(sections.items()))
+    del sections[why]
+    figures = {x: [x.figures(each.facts) for each in explanations] for x in GALLERIES}
+    firsts = (
+        leading(each, [x for x in GALLERIES if figures[x][i]])
+        for i, each in enumerate(explanations)
+    )
+    first = [*filter(None, firsts)][:1]
+    drawn = {x.heading: _gallery(explanations, x, figures[x]) for x in figures if any(figures[x])}
+    parts = {
+        why: _sides(explanations, [[f'<p class="why">{escape(x)}</p>'] for x in sentences.values]),
+        **{x.heading: drawn.pop(x.heading) for x in first},
+        **{heading: _table(lines) for heading, lines in sections.items()},
+        **drawn,
+    }
+    opened = (*_OPEN, *(x.heading for x in first))
     for heading, texts in (
         ("Code", [program(x.facts, Dsl()) for x in explanations]),
         ("To profile it", [command(x.operation, x.flags) for x in explanations]),
@@ -68,7 +59,7 @@ def page(explanations: Sequence[Explanation]) -> str:
     )
     # A browser opens the part that holds a link's target.
     folded = (
-        f"<details{' open' * heading.startswith(_OPEN)}><summary>{escape(heading)}</summary>"
+        f"<details{' open' * heading.startswith(opened)}><summary>{escape(heading)}</summary>"
         f'<div id="part{number}">{content}</div></details>'
         for number, (heading, content) in enumerate(parts.items())
     )
@@ -77,11 +68,34 @@ def page(explanations: Sequence[Explanation]) -> str:
             f'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8"><title>{title}</title>',
             f'<link rel="icon" href="data:,"><style>{_STYLE}</style></head><body>',
             f"<nav>{' '.join(links)}</nav><h1>{title}</h1>",
-            "<p>Shaded lines differ.</p>" if len(explanations) > 1 else "",
+            "<p>In the tables, shaded lines differ.</p>" if len(explanations) > 1 else "",
             *folded,
             "</body></html>\n",
         ]
     )
+
+
+def _gallery(
+    explanations: Sequence[Explanation], gallery: Gallery, figures: Sequence[Sequence[Figure]]
+) -> str:
+    """What two kernels have in common is drawn for the first."""
+    caption, owners = f"<p>{escape(gallery.caption)}</p>", dict[str, str]()
+    if all(x == figures[0] for x in figures):
+        caption += "<p>These are the same for all the kernels.</p>" * (len(figures) > 1)
+        explanations, figures = explanations[:1], figures[:1]
+
+    def shown(figure: Figure, kernel: str) -> str:
+        key = repr(figure[1:])
+        if key in owners:
+            return f"<p>{escape(f'{figure.title}. See {owners[key]}.')}</p>"
+        owners[key] = " of ".join(filter(None, (*figure.names[:1], kernel)))
+        return f"<figure>{figure.svg()}</figure>"
+
+    contents = [
+        [shown(figure, each.title(explanations)) for figure in own]
+        for each, own in zip(explanations, figures, strict=True)
+    ]
+    return caption + _sides(explanations, contents)
 
 
 def _table(lines: Iterable[LabelledLine]) -> str:

@@ -1,18 +1,21 @@
-"""An explanation's pictures, as titled grids of cells: threads, banks, fragments and tile order."""
+"""An explanation's pictures, as grids of cells: threads, banks, sectors, tiles and their order."""
 
 from collections.abc import Iterator, Sequence
 
 from ...ops.hardware import accesses, banks
 from ...ops.hardware.accesses import Note
-from ...ops.hardware.banks import BANK_BYTES, BANKS, WARP
+from ...ops.hardware.banks import BANK_BYTES, BANKS, SECTOR_BYTES, WARP
+from ...ops.hardware.swizzle import BANK_ROW_BYTES, Swizzle
+from ..layouts.accesses import VECTOR_BYTES
 from ..layouts.pictures import Cell, Grid
 from ..terminal.progress import counted
 from .facts import Facts
 
 _SIDE = 32  # cells
 _CORNER = (32, 16)
+_LINES = 16  # of a shared tile: twice the period of a hardware swizzle
 
-Picture = tuple[str, Grid]
+Picture = tuple[str, str, Grid]  # its subject, a remark, and its cells
 
 
 def _owners(
@@ -41,12 +44,13 @@ def thread_maps(facts: Facts) -> Iterator[Picture]:
         cells = {at: Cell(f"T{thread}", thread // WARP) for at, thread in threads.items()}
         rows, columns = (sorted({at[axis] for at in owners})[: _CORNER[axis]] for axis in (0, 1))
         grid = [[cells.get((row, column)) for column in columns] for row in rows]
-        yield f"{name}: {note['bytes']} B a cell", grid
+        yield name, f"{note['bytes']} B a cell", grid
 
 
 def bank_maps(facts: Facts) -> Iterator[Picture]:
     """Of each worst request: a row for each wavefront, and the lane that each bank serves."""
-    for name, note in facts.accesses.items():
+    for name in sorted(facts.accesses, key=lambda x: -(facts.costs[x].conflicts or 1)):
+        note = facts.accesses[name]
         size, merges = note.get("bytes", 0), accesses.pairs_merge(note)
         requests = accesses.shared_requests(name, note, facts.case.addressing())
         if requests:
@@ -58,7 +62,7 @@ def bank_maps(facts: Facts) -> Iterator[Picture]:
             ]
             degree = facts.costs[name].conflicts
             verdict = f"{degree}-way conflicts" if degree and degree > 1 else "no conflicts"
-            yield f"{name}: {counted(len(grid), 'wavefront')}, {verdict}", grid
+            yield name, f"{counted(len(grid), 'wavefront')}, {verdict}", grid
 
 
 def _wavefronts(request: banks.Request, phase: banks.Request, size: int) -> list[list[Cell]]:
@@ -73,6 +77,56 @@ def _wavefronts(request: banks.Request, phase: banks.Request, size: int) -> list
     ]
 
 
+def sector_maps(facts: Facts) -> Iterator[Picture]:
+    """Of each worst request: a row for each sector, and the lane that uses each of its words."""
+    for name in sorted(facts.accesses, key=lambda x: -_waste(facts.costs[x])):
+        note = facts.accesses[name]
+        if not (requests := accesses._global_requests(name, note, facts.case.addressing())):
+            continue
+        size, sectors = note["bytes"], dict[int, dict[int, int]]()
+        worst = max(requests, key=lambda x: banks.sectors(x, size))
+        for lane, address in enumerate(worst):
+            for byte in () if address is None else range(address, address + size):
+                sector, within = divmod(byte, SECTOR_BYTES)
+                sectors.setdefault(sector, {}).setdefault(within // BANK_BYTES, lane)
+        words = range(SECTOR_BYTES // BANK_BYTES)
+        grid = [
+            [Cell(str(lanes[x]), lanes[x]) if x in lanes else Cell("") for x in words]
+            for _, lanes in sorted(sectors.items())
+        ]
+        remark = counted(len(grid), "sector")
+        if (fetched := facts.costs[name].sectors or 0) > len(grid):
+            remark += f", moved as {fetched:.3g}"
+        yield name, remark, grid
+
+
+def _waste(cost: accesses.Cost) -> float:
+    return (cost.sectors or 1) / (cost.least_sectors or 1)
+
+
+def shared_tiles(facts: Facts) -> Iterator[Picture]:
+    """A row for each line of a tile, along its contiguous mode, with byte offsets by bank."""
+    for name, note in facts.record.get("shared", {}).items():
+        if None in accesses.leaves([note["shape"], note["stride"]]):
+            continue
+        size, swizzle = note["element"], Swizzle(*note["swizzle"])
+        modes = [accesses.offsets(note, mode) for mode in (0, 1)]
+        is_turned = modes[0][1:2] == [1] and modes[1][1:2] != [1]
+        lines, along = modes[::-1] if is_turned else modes
+        before, after = (size, 1) if note["on"] == "pointer" else (1, size)
+        rows = [
+            [swizzle.apply((line + x) * before) * after for x in along] for line in lines[:_LINES]
+        ]
+        step = max(1, VECTOR_BYTES // size)
+        if any(x % VECTOR_BYTES for row in rows for x in row[::step]):
+            step = max(1, BANK_BYTES // size)
+        grid = [
+            [Cell(str(x), x % BANK_ROW_BYTES // VECTOR_BYTES) for x in row[::step][: _CORNER[1]]]
+            for row in rows
+        ]
+        yield name, f"{'columns' if is_turned else 'rows'} in {step * size} B pieces", grid
+
+
 def fragments(facts: Facts) -> Iterator[Picture]:
     """wgmma's A and B have none: they stay in shared memory."""
     for name, note in facts.record.get("fragments", {}).items():
@@ -81,12 +135,13 @@ def fragments(facts: Facts) -> Iterator[Picture]:
             rows, columns = map(min, note["tile"], _CORNER)
             cells = {at: Cell(f"T{t}V{v}", t) for at, (t, v) in owners.items()}
             grid = [[cells.get((row, column)) for column in range(columns)] for row in range(rows)]
-            yield f"{name}, of {note['tile'][0]}x{note['tile'][1]}", grid
+            yield name, f"{note['tile'][0]}x{note['tile'][1]}", grid
 
 
 def tile_order(facts: Facts) -> Iterator[Picture]:
     wave = facts.wave / facts.analysis.grid.blocks_per_tile
     yield (
+        "",
         "m down, n across",
         [
             [

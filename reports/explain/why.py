@@ -31,10 +31,17 @@ class Why(NamedTuple):
     causes: Sequence[Cause]
     suggestion: Suggestion | None
 
+    @property
+    def main_cause(self) -> Cause | None:
+        """None for a kernel that is near its floor."""
+        if self.causes and (self.causes[0].share >= _BOUNDING_SHARE or self.suggestion):
+            return self.causes[0]
+        return None
+
     def sentences(self) -> Iterator[str]:
         found, causes = self.facts.diagnosis, list(self.causes)
         time, least = (duration(x / 1000) for x in (found.microseconds, found.least_microseconds))
-        if causes and (causes[0].share >= _BOUNDING_SHARE or self.suggestion):
+        if self.main_cause:
             first = causes.pop(0)
             verb = "is bound by" if first.share >= _BOUNDING_SHARE else "loses most to"
             yield f"It {verb} {first.name}: {first.words}."

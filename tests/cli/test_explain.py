@@ -6,6 +6,12 @@ import subprocess
 
 import pytest
 
+from support import H100, case
+from tileprof.ops.gemm.explain.pipeline import pipeline
+from tileprof.ops.gemm.families.sm90_plan import shared_bytes
+from tileprof.reports.explain.facts import Facts
+
+WGMMA = "explain gemm --m=512 --n=m --k=m --schedule=cooperative --cta_m=128 --cta_n=256 --cta_k=64"
 GEMM = "explain gemm --m=4096 --n=4096 --k=4096 --cta_m=128 --cta_n=128 --inst_m=16 --stages=3"
 
 
@@ -116,14 +122,78 @@ def test_the_page_is_self_contained(page):
     parts = re.findall('id="([^"]*)"', text)
     assert re.findall(r'(?:src|href)="#?([^"]*)"', text) == ["data:,", *parts]
     assert "<script" not in text
-    for title in ("copy A: 16 B a cell", "read sA: 32 wavefronts, 8-way conflicts", "A, of 16x16"):
+    for title in ("read sA: 32 wavefronts, 8-way conflicts", "A: 16x16"):
         assert title in text
+
+
+def parts(path):
+    """Each heading, in order, with whether it is open and the titles of its pictures."""
+    found = re.findall("<details( open)?><summary>(.*?)<(.*?)</details>", path.read_text(), re.S)
+    return {x: (bool(is_open), re.findall('aria-label="(.*?)"', y)) for is_open, x, y in found}
+
+
+def test_pictures_that_are_alike_are_drawn_once(page):
+    found = parts(page)
+    assert found["Thread maps"][1][0] == "copy A = copy B: 16 B a cell"
+    assert found["MMA fragments"][1].count("A: 16x16") == 1  # for both kernels
+
+
+@pytest.mark.parametrize(
+    ("line", "heading", "title"),
+    [
+        (f"{GEMM} --cta_k=64 --smem_layout=plain", "Banks", "read sA: 32 wavefronts, 8-way"),
+        ("explain transpose --variant=naive_read", "Sectors", "store: 32 sectors"),
+        (WGMMA, "Waves and padding", "8 blocks of work, 132 at a time"),
+    ],
+)
+def test_the_page_opens_at_the_picture_of_its_finding(tileprof, tmp_path, line, heading, title):
+    tileprof(line, "--html", tmp_path / "k.html")
+    name, (is_open, titles) = [*parts(tmp_path / "k.html").items()][1]
+    assert (name, is_open, titles[0][: len(title)]) == (heading, True, title)
+
+
+def test_a_hopper_kernel_has_its_pipeline_and_shared_memory_drawn(tileprof, tmp_path):
+    tileprof(WGMMA, "--html", tmp_path / "k.html")
+    found, text = parts(tmp_path / "k.html"), (tmp_path / "k.html").read_text()
+    assert found["Pipeline"][1][0] == "One block: 4 stages, 2 consumers"
+    assert found["Tiles in shared memory"][1][0] == "229,440 of 232,448 bytes, to scale"
+    tile = text.split('aria-label="sA = sB')[1].split('fill="#000">')[2]
+    second_row = [int(x) for x in re.findall(r">(\d+)<", tile)[8:16]]
+    assert second_row == [128 + 16 * (piece ^ 1) for piece in range(8)]  # TMA's swizzle
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "schedule=pingpong beta=1",
+        "A=e4m3 scales=block",
+        "m=16 B=s4 inst_m=64 warps_k=2",
+        "m=128 n=256 k=8192 cluster_k=4",
+    ],
+)
+def test_the_drawn_regions_add_up_to_the_kernels_shared_memory(flags):
+    kernel = case(f"gemm {flags}").kernel
+    sizes = [region.bytes for region in pipeline(kernel).regions]
+    assert (sum(sizes), min(sizes) > 0) == (shared_bytes(kernel), True)
+
+
+def test_a_wave_leaves_out_the_sms_that_make_up_no_cluster():
+    made = case("gemm m=4096 n=4096 cta_m=128 cta_n=128 cluster_m=2 cluster_n=2")
+    facts = Facts(made, {"threads": 384, "registers": 168, "shared_bytes": 200_000}, H100)
+    assert (facts.wave, round(facts.sm_use, 2)) == (120, 0.86)
+
+
+def test_a_finding_may_name_a_change_of_the_problem(explained):
+    (kernel,) = explained("explain gemm --m=32 --n=m --k=60 --inst_m=16 --cta_m=32 --cta_n=32")
+    assert "copying A moves 8 bytes a thread, not 16: try --k=64" in [
+        finding["text"] for finding in kernel["findings"]
+    ]
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_a_browser_shows_every_picture_within_the_window(page, tmp_path):
     probe = """<script>
-    const short = document.documentElement.scrollHeight < 1500;
+    const short = document.querySelector("figure svg").getBoundingClientRect().top < 600;
     document.querySelectorAll("details").forEach(x => x.open = true);
     const boxes = [...document.querySelectorAll("figure svg")].map(x => x.getBoundingClientRect());
     const fits = short && document.documentElement.scrollWidth <= innerWidth;

@@ -29,12 +29,20 @@ def test_the_known_reason_comes_first_with_a_change_that_mends_it(builder, reaso
     assert found.causes[0].topic == reason
     assert next(found.sentences()).startswith(f"It is bound by {found.causes[0].name}")
     assert found.suggestion.case.problem == found.facts.case.problem
+    assert not found.suggestion.changes.items() & found.facts.case.flags().items()
 
 
 def test_the_models_own_choice_gets_its_floor_and_no_advice(builder):
     found = explained("gemm --m=16 --n=28672 --k=4096", H100, builder)
     assert next(found.sentences()) == "It is bound by memory, for 236 MB at 3,352 GB/s."
     assert found.suggestion is None
+
+
+def test_advice_names_no_flag_that_keeps_its_value(builder):
+    """The kernel that it aims at has no cluster, and nor has this one."""
+    line = "gemm --m=4096 --n=4096 --k=256 --schedule=cooperative --cta_m=64 --cta_n=64"
+    found = explained(line, H100, builder)
+    assert not found.suggestion.changes.items() & found.facts.case.flags().items()
 
 
 def test_the_suggested_flags_give_the_suggested_kernel(tileprof):

@@ -59,7 +59,7 @@ class Sizes(NamedTuple):
         return cls(m, p.n, p.k, batch, overlaps, groups, (p.lda or 0, p.ldb or 0))
 
 
-def _clusters(sms: Any, size: Any) -> Any:
+def resident_clusters(sms: Any, size: Any) -> Any:
     """Clusters of over two blocks leave SMs of each GPC idle: 132 hold 39 of 3, or 30 of 4."""
     return np.floor(sms * np.where(size > 3, 0.91, np.where(size == 3, 0.89, 1)) / size)
 
@@ -126,7 +126,7 @@ class Tiling:
         t = self.t
         self.is_grouped = self.ragged_m | self.ragged_n
         self.cluster = t.cluster_rows * t.cluster_columns
-        self.workers = _clusters(self.sms, self.cluster)
+        self.workers = resident_clusters(self.sms, self.cluster)
         self.tiles, self.k_tiles = self.down * self.across * self.batch, np.ceil(self.k / t.depth)
         # The mean part of a tile that lies inside the matrix. Past a group lies the next one.
         self.rows = np.where(self.ragged_m, t.rows, self.m / (self.down * t.cluster_rows))
@@ -139,7 +139,7 @@ class Tiling:
     @cached_property
     def load(self) -> Any:
         """The waves, as a fraction."""
-        in_clusters = _clusters(self.sms, self.cluster * self.slices) * self.slices
+        in_clusters = resident_clusters(self.sms, self.cluster * self.slices) * self.slices
         return self.tiles * self.slices / np.where(self.in_cluster, in_clusters, self.workers)
 
     @cached_property

@@ -14,6 +14,7 @@ from ..kernels import group_scheduler, tile_scheduler
 from ..operands import TMA_ALIGN, MatrixFlag
 from .alternatives import alternatives
 from .declarations import declarations
+from .pipeline import pipeline
 
 
 def analysis(case: GemmCase, card: Card) -> Analysis:
@@ -31,10 +32,13 @@ def analysis(case: GemmCase, card: Card) -> Analysis:
         partial(diagnose, case, card, grid),
         partial(alternatives, case, card),
         partial(declarations, case),
+        pipeline(case.kernel),
     )
 
 
 def _grid(case: GemmCase, card: Card) -> Grid:
+    from ..cost.tiling import resident_clusters
+
     p, c, kernel = case.problem.as_batch, case.config, case.kernel
     tile = (c.cta_m * c.cluster_m, c.cta_n * c.cluster_n)
     arguments = case.arguments({}, 0, card.sms // kernel.cluster_size)
@@ -65,6 +69,7 @@ def _grid(case: GemmCase, card: Card) -> Grid:
         kernel.persistent,
         kernel.split == SplitK.STREAM,
         (c.cluster_m, c.cluster_n),
+        card.sms - int(resident_clusters(card.sms, kernel.cluster_size)) * kernel.cluster_size,
     )
 
 
