@@ -8,10 +8,12 @@ from .version import __version__ as __version__
 if TYPE_CHECKING:
     from .api import from_pretrained, load, patch, profile, record, tune, unpickle
     from .nn.callables import CastTranspose, Gemm, Linear, Permute, Transpose, linear, permute
+    from .nn.models.catalog import unpatch
     from .nn.models.conv1d import PatchedConv1D
+    from .nn.models.dense import PatchedLinear
     from .nn.models.experts import PatchedConfig
     from .nn.models.packed import PackedLinear, PackedMLP
-    from .nn.patching import PatchedLinear, PatchReport, unpatch
+    from .nn.models.report import PatchReport
     from .nn.weights import PackedWeight, pack
     from .ops.errors import MachineError, Refusal
     from .ops.gemm.kernels.block.block_mma import cooperative_gemm, cooperative_gemm_accumulate
@@ -51,7 +53,9 @@ _HOMES = {
     **dict.fromkeys(("load", "patch", "profile", "record", "tune", "unpickle"), ".api"),
     **dict.fromkeys(("Gemm", "Linear", "Transpose", "linear"), ".nn.callables"),
     **dict.fromkeys(("CastTranspose", "Permute", "permute"), ".nn.callables"),
-    **dict.fromkeys(("PatchReport", "PatchedLinear", "unpatch"), ".nn.patching"),
+    "unpatch": ".nn.models.catalog",
+    "PatchedLinear": ".nn.models.dense",
+    "PatchReport": ".nn.models.report",
     "from_pretrained": ".api",
     **dict.fromkeys(("PackedLinear", "PackedMLP"), ".nn.models.packed"),
     "PatchedConfig": ".nn.models.experts",

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from .nn.callables import CastTranspose, Gemm, Permute, Transpose
-    from .nn.patching import PatchReport
+    from .nn.models.report import PatchReport
 
 Rows = pd.DataFrame | pd.Series | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -111,7 +111,7 @@ def load(
 
     - `m`, such as `range(1, 8193)`, builds and loads now all kernels that calls at those m need.
     - `use_pdl` overlaps every launch with the one before, or none. By default, those that gain.
-    - `constant_b` is your word that no running kernel writes B, so that it can be read early.
+    - `constant_b` promises that no running kernel writes B, so that it can be read early.
     """
     from .nn.callables import CastTranspose, Gemm, Permute, Transpose
     from .nn.recipe import plain_recipe

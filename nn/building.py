@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..ops.binding import Gpu
 from ..ops.errors import Refusal
+from ..ops.gemm.call.gradient_route import GradientRoute
 from ..ops.gemm.call.linear import LinearRoute
 from ..ops.gemm.case import GemmCase
 from ..ops.gemm.operands import OFFSETS
@@ -58,9 +59,21 @@ class Product(NamedTuple):
     def problem(self, route: LinearRoute) -> GemmProblem:
         return route.problem_of(self._tensors(_USUAL_M), self.activation, self.packing)
 
-    def case(self, route: LinearRoute, m: int, on: Gpu) -> Case | None:
-        scalars = (self.activation, self.packing, None, False)
-        return route.bind(lambda: on, self._tensors(m), *scalars).case
+    def case(self, route: LinearRoute, like: GemmProblem, on: Gpu) -> Case | None:
+        """Return its case in the same pass as another layer's problem, with as many tokens."""
+        if not isinstance(route, GradientRoute):
+            scalars = (self.activation, self.packing, None, False)
+            return route.bind(lambda: on, self._tensors(like.m), *scalars).case
+        if self.packing:
+            return None
+        is_of_weight = like.a.layout == "column"
+        tensors = self._tensors(like.k if is_of_weight else like.m)
+        tensors.pop("bias", None)
+        x, weight = tensors["a"], tensors["b"]
+        dy = x.new_empty(len(x), self.shape[-2])
+        factors = (dy.T, x.T) if weight.stride(-1) == 1 else (x.T, dy.T)
+        tensors["a"], tensors["b"] = factors if is_of_weight else (dy, weight.mT)
+        return route.bind(lambda: on, tensors, None, None, None, False).case
 
 
 # The products of each patched layer, with the key of its callable. Equal callables share a key.
@@ -84,9 +97,9 @@ def build(
 def build_with_others(
     key: str, route: object, cache_dir: Path | None, case: Case, index: int
 ) -> None:
-    """If a layer's kernel is not built, the other layers are about to meet the same m.
+    """If a layer's kernel is not built, the other layers are about to meet the same tokens.
 
-    Experts have an m of their own, so they are built with one another.
+    Experts have rows of their own, so they are built with one another.
     """
     if not (isinstance(route, LinearRoute) and isinstance(case, GemmCase)):
         return
@@ -100,7 +113,7 @@ def build_with_others(
         cases: list[Case | None] = [case]
         for product in others:
             with suppress(Refusal):  # torch runs it at this m.
-                cases += [product.case(route, case.problem.m, Gpu(card, lambda kernel: True))]
+                cases += [product.case(route, case.problem, Gpu(card, lambda kernel: True))]
         return [x for x in cases if x]
 
     build(cases_for, cache_dir, index)

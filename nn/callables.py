@@ -79,7 +79,9 @@ class _GradientProducts:
 
     def __init__(self, recipe: Recipe) -> None:
         route = GradientRoute(recipe.rows, RouteOptions(recipe.use_pdl), products=self)
-        self._key, self._run = recipe.digest("gradients"), Dispatcher(route, recipe.folder).call
+        building = partial(build_with_others, recipe.digest(Linear._op), route, recipe.folder)
+        self._run = Dispatcher(route, recipe.folder, before_load=building).call
+        self._key = recipe.digest("gradients")
         register(self._key, route, recipe.folder)
 
     def __call__(

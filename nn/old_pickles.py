@@ -13,7 +13,8 @@ import torch
 from ..ops.columns import text
 from ..ops.errors import MachineError, Refusal
 from .callables import Gemm, Linear, Transpose, linear
-from .patching import PatchedLinear, PatchReport
+from .models.dense import PatchedLinear
+from .models.report import PatchReport
 
 _ZIP = b"PK\x03\x04"
 _PARAMETERS = {"uniform": "min max", "gaussian": "mean stddev", "sequential": "start delta"}

@@ -20,11 +20,8 @@ from .building import Product, build, remember
 from .callables import Linear, listed_sizes
 from .models import coverage
 from .models.catalog import kind_of, require_module, unpatch
-from .models.dense import PatchedLinear
 from .models.layer_kind import Kind
 from .models.report import Layer, PatchReport
-
-__all__ = ["PatchReport", "PatchedLinear", "patch", "unpatch"]
 
 
 class _Chosen(NamedTuple):

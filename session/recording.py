@@ -23,7 +23,7 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _FROM_KERNEL = 0x80  # Linux's SI_KERNEL
 _UNSEEN = (
     "cuBLASLt's log holds no replays of CUDA graphs, and no kernels of other libraries, such as "
-    "Triton's, CUTLASS's or torch's grouped GEMM. Within torch, tileprof.record() sees the last."
+    "Triton's or CUTLASS's.\nIt also lacks torch's grouped GEMMs, which tileprof.record() lists."
 )
 
 

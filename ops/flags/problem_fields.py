@@ -51,7 +51,12 @@ BATCH_FLAG = ProblemFlag(
     always=True,
 )
 SEED_FLAG = ProblemFlag(
-    "seed", integers(0, 2**62), "N", f"Of the random data. [{SEED}]", role=Role.DATA, default=SEED
+    "seed",
+    integers(0, 2**62),
+    "N",
+    f"Seed of the random data. [{SEED}]",
+    role=Role.DATA,
+    default=SEED,
 )
 
 

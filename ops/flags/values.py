@@ -235,5 +235,5 @@ def dtypes(item: str) -> Sequence[DType]:
 
 
 def kernels_flag(read_name: Callable[[str], Any]) -> Flag:
-    help = "Kernel names, or patterns with *: each is read as the flags that it fixes."
+    help = "Kernel names, or patterns with *. Each is read as the flags that it implies."
     return Flag("kernels", lambda item: [read_name(item.strip("\"'"))], "PATTERNS", help)

@@ -129,12 +129,12 @@ def activation_name(given: object) -> str:
 
 
 def transform_flag(operand: str, known: Mapping[str, Transform] = TRANSFORMS) -> ProblemFlag:
-    also = " Its other name is --activation." if known is ACTIVATIONS else ""
+    also = " It is also called --activation." if known is ACTIVATIONS else ""
     return ProblemFlag(
         f"{operand.lower()}_transform",
         one_of(*known, none=IDENTITY),
         "NAME",
-        f"On {operand}: {', '.join(known)}.{also}",
+        f"Apply a function to {operand}: {', '.join(known)}.{also}",
         default=IDENTITY,
         label=f"{{value}}({operand})",
     )

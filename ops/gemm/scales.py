@@ -32,8 +32,8 @@ SCALES_FLAG = ProblemFlag(
     "scales",
     one_of(NONE, *_OF_A_AND_B, MICRO, GROUP, column="row"),
     "NAME",
-    "Multipliers of fp8 or s8 inputs: tensor, row, block (1x128 and 128x128) or micro (1x32). Of "
-    "narrow weights: tensor, column or group. [the format's for 4 bits, else none]",
+    "Scale fp8 or s8 inputs by tensor, row, block (1x128 and 128x128) or micro (1x32), or narrow "
+    "weights by tensor, column or group. [the format's for 4 bits, else none]",
     default=NONE,
 )
 
@@ -48,7 +48,7 @@ WIDTH_FLAG = ProblemFlag(
     "scale_vec_size_n",
     _read_width,
     "1|128",
-    "The columns of B that share a block scale. A weight's gradient has 1. [128]",
+    "How many columns of B share a block scale. [128]",
     label="for {value} column",
     implies={"scales": "block"},
 )

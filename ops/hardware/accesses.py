@@ -116,7 +116,7 @@ def shared_requests(name: str, note: Note, addressing: Addressing) -> list[Reque
     return _requests(name, note, addressing, 0, lambda at: swizzle.apply(place(at)) * size)
 
 
-def _global_requests(name: str, note: Note, addressing: Addressing) -> list[Request]:
+def global_requests(name: str, note: Note, addressing: Addressing) -> list[Request]:
     if "layout" not in note or not any(word in note["instruction"] for word in _GLOBAL):
         return []
     if matrix := addressing.matrices.get(note["operand"]):
@@ -137,7 +137,7 @@ def shared_cost(name: str, note: Note, addressing: Addressing) -> Cost:
 
 def cost(name: str, note: Note, addressing: Addressing) -> Cost:
     """For the matrix's first tile."""
-    found, requests = shared_cost(name, note, addressing), _global_requests(name, note, addressing)
+    found, requests = shared_cost(name, note, addressing), global_requests(name, note, addressing)
     if not requests:
         return found
     size = note["bytes"]

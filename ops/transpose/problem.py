@@ -58,22 +58,25 @@ _SHAPE = ProblemFlag(
     "shape",
     read_shapes,
     "DIMS",
-    "A packed tensor in place of the matrix, such as 64x256x56x56.",
+    "Permute a tensor of this shape, such as 64x256x56x56.",
     has_commas=True,
     role=Role.SHAPE,
     label="{value}",
 )
 _PERM = ProblemFlag(
-    "perm", read_perm, "DIMS", "Its dimensions' new order, as in 0,2,3,1.", has_commas=True
+    "perm", read_perm, "DIMS", "The new order of its dimensions, as in 0,2,3,1.", has_commas=True
 )
 _OUT_DTYPE = ProblemFlag(
-    "out_dtype", _read_fp8, "TYPE", "Cast to fe4m3 or fe5m2, and write the matrix both ways."
+    "out_dtype",
+    _read_fp8,
+    "TYPE",
+    "Cast to fe4m3 or fe5m2, and write both the matrix and its transpose.",
 )
 _SCALES = ProblemFlag(
     "scales",
     one_of(*CAST_OUTPUTS),
     "NAME",
-    "Of a cast: tensor takes one, and block gives one for every 128 values. [none]",
+    "Scale a cast: tensor uses a given scale, and block finds one for every 128 values. [none]",
     default="none",
 )
 

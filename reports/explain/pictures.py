@@ -81,7 +81,7 @@ def sector_maps(facts: Facts) -> Iterator[Picture]:
     """Of each worst request: a row for each sector, and the lane that uses each of its words."""
     for name in sorted(facts.accesses, key=lambda x: -_waste(facts.costs[x])):
         note = facts.accesses[name]
-        if not (requests := accesses._global_requests(name, note, facts.case.addressing())):
+        if not (requests := accesses.global_requests(name, note, facts.case.addressing())):
             continue
         size, sectors = note["bytes"], dict[int, dict[int, int]]()
         worst = max(requests, key=lambda x: banks.sectors(x, size))

@@ -85,8 +85,6 @@ class PermuteRoute(Route):
 
     def bind(self, find_gpu: FindGpu, tensors: Tensors, *scalars: Any) -> Binding:
         x, computation, gpu = tensors["x"], self.computation(tensors), find_gpu()
-        if OUTPUT in tensors:
-            raise ValueError("a permute takes no `out`")
         if not x.numel():
             return Binding(computation)
         problem = view_problem(x)

@@ -27,7 +27,7 @@ from .grid import N
 
 _AHEAD_BYTES = 4 * 2**20  # 3 and 6 MiB were up to 1.3% slower, and 8 up to 5% (H100 and H200).
 # An H100's L2 holds under 12 MiB of such lines. Giving back 24 MiB cost up to 2%.
-_GIVEN_BACK_BYTES = 16 * 2**20
+_DEMOTED_BYTES = 16 * 2**20
 
 
 @cute.jit
@@ -47,9 +47,9 @@ def _transpose(kernel: cutlass.Constexpr, matrices: grid.Matrices, counts: grid.
     if block < cute.arch.grid_dim()[0] - ahead:  # Before the loads, this was 1% to 3% slower.
         _prefetch(_share(kernel, matrices.source, counts, ahead))
     else:
-        for lap in cutlass.range(_GIVEN_BACK_BYTES // _AHEAD_BYTES, unroll=1):
+        for lap in cutlass.range(_DEMOTED_BYTES // _AHEAD_BYTES, unroll=1):
             if block >= lap * ahead:
-                _give_back(_share(kernel, matrices.source, counts, -lap * ahead))
+                _demote(_share(kernel, matrices.source, counts, -lap * ahead))
     memory.await_copies()
     vectorized.store(kernel, shared, target, thread)
 
@@ -59,7 +59,7 @@ def _prefetch(lines: Iterator[tuple[Any, Any]]) -> None:
         memory.emit("prefetch.global.L2::evict_last [{$r0}];", [], [address], predicate=where)
 
 
-def _give_back(lines: Iterator[tuple[Any, Any]]) -> None:
+def _demote(lines: Iterator[tuple[Any, Any]]) -> None:
     code = f"applypriority.global.L2::evict_normal [{{$r0}}], {LINE_BYTES};"
     for address, where in lines:
         memory.emit(code, [], [address & -LINE_BYTES], predicate=where)

@@ -103,6 +103,14 @@ def test_a_first_call_builds_its_kernels_together(is_compiled, batches, launched
     assert capsys.readouterr().err.count("tileprof is building") == 2
 
 
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+def test_a_first_backward_pass_builds_each_kind_of_gradient_together(name, batches, launched):
+    model = model_of(name, hidden=64, blocks=1)
+    api.patch(model)
+    model(inputs_of(model)).logits.square().sum().backward()
+    assert len(batches) <= 3 < len({x.kernel for x in launched})
+
+
 def test_m_counts_tokens_for_experts_too(batches, launched):
     model = model_of("qwen3_moe", hidden=64, blocks=1)
     api.patch(model, m=range(48, 49))
