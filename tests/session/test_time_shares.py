@@ -82,7 +82,7 @@ def test_without_a_gpu_the_times_are_marked_as_estimates_and_never_stored(run):
     assert headings == ["Problem", "Count", "Share", "Ours (est.)", "Floor (est.)"]
     assert (first[0], second[0]) == ("2048x768x3072", "2048x50257x768")
     words = " ".join(done.err.split())
-    assert re.search(r"n = 50257 is odd, which .*: padded to 50264, ours is an estimated", words)
+    assert re.search(r"n = 50257 is odd, which [^:]*. It could be padded to 50264", words)
     assert "estimate; nothing was timed" in words
 
 

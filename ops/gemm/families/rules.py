@@ -141,8 +141,9 @@ def shared_memory(c: GemmConfig, needed: int, target: Target) -> Iterator[Object
 def registers(c: GemmConfig, needed: int, limit: int, note: str = "") -> Iterator[Objection]:
     if needed > limit:
         reason = (
-            f"--cta_m={c.cta_m} --cta_n={c.cta_n}: over {c.warps_m * c.warps_n} warps, the sums take "
-            f"{needed} registers a thread, and the register file leaves {limit} for them{note}"
+            f"--cta_m={c.cta_m} --cta_n={c.cta_n}: over {c.warps_m * c.warps_n} warps, "
+            f"the sums take {needed} registers a thread, and the register file leaves {limit} "
+            f"for them{note}"
         )
         flags = ("cta_n", "cta_m", "inst_n", "consumers", *WARPS)
         yield Objection(Stage.REGISTERS, reason, flags, needed)
