@@ -208,21 +208,24 @@ def _define_product() -> None:
     """Define what the backend puts in graphs that torch has differentiated already.
 
     It has no kernel for autograd, and a call that nothing watches skips torch's dispatcher. Each of
-    those would double the cost of a call.
+    those would double the cost of a call. A `site` other than 0 is a number of its own for a call
+    whose tensors always have the same shapes and strides.
     """
     optional = ", ".join(f"Tensor? {name}" for name in LinearRoute.inputs[2:])
     scalars = "str? activation, str? packing, ScalarType? result, bool fast_accum, str key"
+    scalars += ", int site"
     tags = [*_TAGS, torch.Tag.needs_fixed_stride_order]
     _LIBRARY.define(f"product(Tensor a, Tensor b, {optional}, {scalars}) -> Tensor", tags=tags)
     product, count = torch.ops.tileprof.product.default, len(LinearRoute.inputs)
 
     def run(*arguments: Any) -> Tensor:
-        tensors = [*arguments[:count], None]
+        tensors, site = [*arguments[:count], None], arguments[-1]
         if tensors[count - 2] is not None:
             weights = [x for x in (tensors[1], *tensors[count - 2 :]) if x is not None]
             if not are_within_reach(weights):
                 tensors[1], tensors[count - 2 : count] = torch.cat(weights), (None, None)
-        return dispatcher(arguments[-1], True).call(tensors, arguments[count:-1])
+                site = 0
+        return dispatcher(arguments[-2], True).call(tensors, arguments[count:-2], site)
 
     def call(*arguments: Any, **named: Any) -> Tensor:
         is_seen = named or needs_op() or _profiler_enabled()

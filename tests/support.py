@@ -340,7 +340,7 @@ def product_op(x, weights, bias=None, activation=None, key=""):
     import tileprof.nn.torch_ops  # noqa: F401
 
     first, second, third = [*weights, None, None][:3]
-    others = (None, None, None, None, second, third, activation, None, None, False, key)
+    others = (None, None, None, None, second, third, activation, None, None, False, key, 0)
     return torch.ops.tileprof.product(x, first, bias, *others)
 
 

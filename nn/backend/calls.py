@@ -1,5 +1,6 @@
 """A graph's matrix products as calls of `torch.ops.tileprof.product`, and their kernels."""
 
+import secrets
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -39,10 +40,17 @@ class Call(NamedTuple):
     result: torch.dtype | None = None
     fast_accum: bool = False
     key: str = ""
+    site: int = 0
 
     @classmethod
     def of(cls, node: Node) -> "Call":
         return cls._make(node.args)
+
+    def at_its_site(self) -> "Call":
+        """Its number is drawn, since Inductor's cache takes a graph to other processes."""
+        sizes = (size for x in map(value, self.nodes) for size in (*x.shape, *x.stride()))
+        is_static = all(isinstance(size, int) for size in sizes)
+        return self._replace(site=secrets.randbits(62) * is_static)
 
     @property
     def nodes(self) -> list[Node]:
@@ -144,7 +152,7 @@ class Chooser:
             raise Refusal("its n or k is dynamic")
         tensors = {name: _at_present_sizes(x) for name, x in given.items()}
         forms = ((name, x.shape, x.stride(), x.dtype) for name, x in tensors.items())
-        scalars = call[len(LinearRoute.inputs) :]
+        scalars = call[len(LinearRoute.inputs) : -1]
         if (key := (*forms, given["a"].device, *scalars)) not in self._found:
             try:
                 self._found[key] = _choice(given, tensors, *scalars)

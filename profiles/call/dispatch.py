@@ -82,26 +82,11 @@ class Dispatcher:
         self._follows_addresses = route.follows_addresses
         self._lock = threading.Lock()
 
-    def call(self, tensors: list[Any], scalars: tuple[Any, ...]) -> Any:
-        key: tuple[Any, ...] | None
+    def call(self, tensors: list[Any], scalars: tuple[Any, ...], site: int = 0) -> Any:
+        """Calls with the same `site` are known to differ only in their tensors' addresses."""
+        key: object
         try:
-            parts: list[Any] = [scalars]
-            for x in tensors:
-                parts.append(
-                    x is None
-                    or (
-                        type(x),
-                        x.shape,
-                        x.stride(),
-                        x.dtype,
-                        x.device,
-                        x.requires_grad,
-                        x.is_neg(),
-                    )
-                )
-            if self._follows_addresses:
-                parts += [x is None or type(x) is FakeTensor or x.data_ptr() & 15 for x in tensors]
-            key = tuple(parts)
+            key = site or self._form(tensors, scalars)
             run = self._runs.get(key)
         except (AttributeError, TypeError, RuntimeError):  # Planning names the cause, if any.
             key = run = None
@@ -112,6 +97,17 @@ class Dispatcher:
             if key:
                 self._runs[key] = run
         return run(tensors)
+
+    def _form(self, tensors: list[Any], scalars: tuple[Any, ...]) -> tuple[Any, ...]:
+        parts: list[Any] = [scalars]
+        for x in tensors:
+            parts.append(
+                x is None
+                or (type(x), x.shape, x.stride(), x.dtype, x.device, x.requires_grad, x.is_neg())
+            )
+        if self._follows_addresses:
+            parts += [x is None or type(x) is FakeTensor or x.data_ptr() & 15 for x in tensors]
+        return tuple(parts)
 
     def _run_for(self, tensors: list[Any], scalars: tuple[Any, ...]) -> Run:
         try:

@@ -252,3 +252,11 @@ def test_inductor_runs_the_pass_and_no_setting_changes(launched, capsys):
     assert torch._inductor.config.get_config_copy() == before
     with pytest.raises(Exception, match="row is no option"):
         torch.compile(linear, backend=backend, options={"row": 1})(X, W)
+
+
+def test_only_a_call_of_static_sizes_is_planned_by_its_site():
+    compiled = Compiled(lambda x, w, u: (x @ w.T).sin() @ u.T)
+    for x in (X[0], X[1], X.flatten(0, 1), X[0, :3]):  # The third makes m dynamic.
+        assert_close(compiled.run(x, W, U), (x @ W.T).sin() @ U.T)
+    first, second, *dynamic = (call.site for call in compiled.calls)
+    assert (len({0, first, second}), dynamic) == (3, [0, 0])
