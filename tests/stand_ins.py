@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from emulation import GATES, TRANSFORMS, strided
+from emulation import TRANSFORMS, strided
 
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
@@ -89,24 +89,13 @@ def quack_configs(configs, given):
 def gemm_add(
     A, B, out, C, bias, alpha, beta, config, split_k, cu_seqlens_m=None, cu_seqlens_k=None
 ):
-    assert split_k == config.split_k
+    assert split_k is None
     if config.tile_n == 208:
         raise RuntimeError("too much shared memory")
     if cu_seqlens_k is not None:
         sizes = cu_seqlens_k.diff().tolist()
         A, B = pad_sequence(A.T.split(sizes), True).mT, pad_sequence(B.split(sizes), True)
     out.copy_(_quack_sums(A, B, C, bias, alpha, beta, cu_seqlens_m))
-
-
-def gemm_act(A, B, activation, postact_out, store_preact, bias, alpha, cu_seqlens_m, C, config):
-    if config.tile_n == 208 and activation in GATES:
-        postact_out.zero_()
-        return
-    value = _quack_sums(A, B, C, bias, alpha, 1.0, cu_seqlens_m)
-    if activation in GATES:
-        postact_out.copy_(TRANSFORMS[GATES[activation]](value[..., ::2]) * value[..., 1::2])
-    else:
-        postact_out.copy_(TRANSFORMS[activation.removesuffix("_approx")](value))
 
 
 def prepare_w4_weight(codes, scales, wformat):
@@ -223,14 +212,12 @@ _COMPUTE = "COMPUTE_16F COMPUTE_32F COMPUTE_32F_FAST_TF32 COMPUTE_64F COMPUTE_32
 _LT = CublasLt()
 _INTERFACE = SimpleNamespace(
     gemm_tuned=SimpleNamespace(fn=gemm_add, configs=[QuackConfig(208), QuackConfig(128)]),
-    gemm_act=gemm_act,
     prune_invalid_gemm_configs=quack_configs,
 )
 MODULES = {
     "deep_gemm": DEEP_GEMM,
     "quack": SimpleNamespace(gemm_interface=_INTERFACE),
     "quack.gemm_interface": _INTERFACE,
-    "quack.gemm_config": SimpleNamespace(get_all_configs=lambda kind: [QuackConfig(128)]),
     "quack.cache.async_compile": SimpleNamespace(CompilePending=SystemExit, pool_scope=nullcontext),
     "quack.gemm_w4": SimpleNamespace(gemm_w4a16=gemm_w4a16, prepare_w4_weight=prepare_w4_weight),
     "nvmath.bindings": SimpleNamespace(cublasLt=_LT),

@@ -32,7 +32,7 @@ PROBLEMS = [
     ("triton", f"{DENSE} A=e4m3 scales=row", {}),
     ("triton", f"{GROUPS} A=bf16", {}),
     ("quack", "m=2056 n=2048 k=512 A=bf16 bias=n beta=2", {}),
-    ("quack", f"{GROUPS} A=bf16 d_transform=swiglu bias=n", {}),
+    ("quack", f"{GROUPS} A=bf16 bias=n", {}),
     ("quack", "m=520 n=768 group_sizes=130+0+7+263 group_dim=k A=bf16", {}),
     ("quack", "m=16 n=768 k=4096 B=s4", {}),
     ("quack", "m=16 n=768 k=4096 B=mxfp4", {}),

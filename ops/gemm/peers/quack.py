@@ -1,4 +1,4 @@
-"""quack: plain, fused, gated and grouped GEMMs, and 4-bit weights."""
+"""quack: plain and grouped GEMMs, and 4-bit weights."""
 
 from __future__ import annotations
 
@@ -17,9 +17,6 @@ from ..problem import GemmProblem
 from ..weights.formats import GROUP_SIZE_FLAG, ZERO_POINTS
 from . import limits
 
-_ACTIVATIONS = {"gelu_tanh": "gelu_tanh_approx"} | {
-    name: name for name in ("relu", "silu", "swiglu", "geglu")
-}
 # By B's type, the size of a group, and whether there are zero points.
 _WEIGHTS = {
     (S4, 128, False): "int4",
@@ -36,31 +33,16 @@ def _lacks(p: GemmProblem, target: Target) -> str:
         return f"it has no GEMM for {target.name}"
     if p.has_narrow_weights:
         return _lacks_for_weights(p, target)
-    activation = p.epilogue.d_transform
-    if activation not in (IDENTITY, *_ACTIVATIONS):
-        return f"it has no {activation} epilogue"
+    if p.epilogue.d_transform != IDENTITY:
+        return "its activations do not build with the CuTe DSL 4.9"
     if p.epilogue.bias == "m":
         return "it adds no bias along m"
-    if activation != IDENTITY and p.beta not in (0, 1):
-        return "it adds C before an activation only at --beta=1"
-    taken: tuple[str, ...] = (
-        "alpha",
-        "beta",
-        "bias",
-        "d_transform",
-        "batch_count",
-        *limits.GROUPS,
-        *limits.PITCHES,
-    )
-    if p.cuts_k:
-        taken = ("alpha", "beta", "group_dim", *limits.GROUPS)
+    own = ("group_dim",) if p.cuts_k else ("bias", "batch_count", *limits.PITCHES)
     return (
-        limits.other_types(
-            p, (F16, BF16), (F16, BF16, F32) if activation == IDENTITY else (F16, BF16)
-        )
-        or limits.other_flags(p, *taken)
+        limits.other_types(p, (F16, BF16), (F16, BF16, F32))
+        or limits.other_flags(p, "alpha", "beta", *limits.GROUPS, *own)
         or limits.other_sums(p)
-        or limits.other_layouts(p, "d" * bool(p.groups or activation != IDENTITY))
+        or limits.other_layouts(p, "d" * bool(p.groups))
         or limits.unaligned(p)
     )
 
@@ -80,37 +62,13 @@ def _lacks_for_weights(p: GemmProblem, target: Target) -> str:
 
 
 def _pack(p: GemmProblem, t: Tensors) -> Tensors:
-    """Its gates and their second factors alternate, and its groups' rows begin with a 0."""
+    """Its groups' offsets begin with a 0, and it takes a bias for each batch."""
     import torch
 
-    def interleaved(x: torch.Tensor) -> torch.Tensor:
-        return x.unflatten(-1, (2, -1)).mT.flatten(-2)
-
-    packed = {}
-    if p.epilogue.activation.is_gate:
-        packed["b"] = interleaved(t["b"]).mT.contiguous().mT
-        packed |= {"bias": interleaved(t["bias"])} if "bias" in t else {}
-    if p.groups:
-        packed[OFFSETS] = torch.nn.functional.pad(t[OFFSETS], (1, 0))
-    if "bias" in t and p.batch > 1:  # It takes one for each batch.
-        packed["bias"] = packed.get("bias", t["bias"]).repeat(p.batch, 1)
+    packed = {OFFSETS: torch.nn.functional.pad(t[OFFSETS], (1, 0))} if p.groups else {}
+    if "bias" in t and p.batch > 1:
+        packed["bias"] = t["bias"].repeat(p.batch, 1)
     return packed
-
-
-def _groups(p: GemmProblem, t: Tensors) -> dict[str, Any]:
-    return {"cu_seqlens_k" if p.cuts_k else "cu_seqlens_m": t.get(OFFSETS)}
-
-
-def _configs(p: GemmProblem, t: Tensors) -> list[Any]:
-    """Return those that its tuner would try. That takes a fifth of a second for each."""
-    from quack.gemm_config import get_all_configs
-    from quack.gemm_interface import gemm_tuned, prune_invalid_gemm_configs
-
-    splits = None if p.epilogue.d_transform == IDENTITY else 1  # None adds those that split k.
-    given = {"A": t["a"], "B": t["b"], **_groups(p, t), "split_k": splits}
-    configs = [x.kwargs["config"] for x in prune_invalid_gemm_configs(gemm_tuned.configs, given)]
-    gated = get_all_configs("gated")
-    return [x for x in configs if x in gated or not p.epilogue.activation.is_gate]
 
 
 def _name(config: Any) -> str:
@@ -150,22 +108,28 @@ def _built(ways: dict[str, Bind], t: Tensors) -> dict[str, Bind]:
 
 
 def _dense(p: GemmProblem, tensors: Tensors) -> Adapter:
-    from quack.gemm_interface import gemm_act, gemm_tuned
+    """Its tuner takes a fifth of a second for each config, so our timer races those instead."""
+    from quack.gemm_interface import gemm_tuned, prune_invalid_gemm_configs
 
-    activation = _ACTIVATIONS.get(p.epilogue.d_transform)
+    offsets = "cu_seqlens_k" if p.cuts_k else "cu_seqlens_m"
+
+    def given(t: Tensors) -> dict[str, Any]:
+        named = {"A": "a", "B": "b", "out": "out", "bias": "bias", offsets: OFFSETS}
+        tensors = {theirs: t.get(ours) for theirs, ours in named.items()}
+        c, beta = (t["c"], p.beta) if p.reads_c else (None, 1)
+        # With None, a config says how k is split.
+        return {**tensors, "C": c, "alpha": float(p.alpha), "beta": float(beta), "split_k": None}
 
     def bind(config: Any, t: Tensors) -> Callable[[], object]:
-        more = {"C": t.get("c") if p.reads_c else None, "bias": t.get("bias"), "config": config}
-        more |= {"alpha": float(p.alpha), **_groups(p, t)}
-        if activation:
-            more |= {"activation": activation, "postact_out": t["out"], "store_preact": False}
-            return partial(gemm_act, t["a"], t["b"], **more)
-        more |= {"beta": float(p.beta if p.reads_c else 1), "split_k": config.split_k}
-        return partial(gemm_tuned.fn, t["a"], t["b"], t["out"], **more)
+        return partial(gemm_tuned.fn, **given(t), config=config)
 
     tensors = {**tensors, **_pack(p, tensors)}
-    ways: dict[str, Bind] = {_name(x): partial(bind, x) for x in _configs(p, tensors)}
-    return Adapter(_built(ways, tensors), partial(_pack, p))
+    configs = (
+        x.kwargs["config"] for x in prune_invalid_gemm_configs(gemm_tuned.configs, given(tensors))
+    )
+    return Adapter(
+        _built({_name(x): partial(bind, x) for x in configs}, tensors), partial(_pack, p)
+    )
 
 
 def checkpoint_form(p: GemmProblem, t: Tensors) -> tuple[Any, Any]:
