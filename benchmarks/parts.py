@@ -9,10 +9,10 @@ PICTURES = ROOT / "docs" / "pictures"
 _LIST = "tileprof gemm --problems=benchmarks/problems"
 _CUBE = "tileprof gemm --m=4096 --n=4096 --k=4096 --A=bf16 --cta_m=128 --cta_n=256 --cta_k=64"
 PARTS = {
-    "dense": ["tileprof gemm --suite=core --peers=all"],
+    "dense": ["tileprof gemm --suite=core --peers=cutlass,cublaslt,quack,deepgemm"],
     "other_layers": [f"{_LIST}/other_layers.csv"],
     "awkward": [f"{_LIST}/awkward.csv"],
-    "fused": [f"{_LIST}/fused.csv --A=bf16 --peers=cublaslt,triton"],
+    "fused": [f"{_LIST}/fused.csv --A=bf16 --peers=cublaslt"],
     "scaled": [
         f"{_LIST}/scaled.csv --m=16,128,4096 --A=e4m3 --D=bf16 --scales=tensor,row,block "
         "--peers=cublaslt,deepgemm"
@@ -28,15 +28,7 @@ PARTS = {
         "tileprof transpose --m=8191 --n=8193 --dtype=f32,f16,u8",
     ],
     "permutes": ["python benchmarks/permutes.py"],
-    "method": [
-        f"{_CUBE} {flags}".strip()
-        for flags in (
-            "",
-            "--dist=uniform",
-            "--profiling-iterations=100",
-            "--dist=uniform --profiling-iterations=100",
-        )
-    ],
+    "method": [_CUBE, f"{_CUBE} --dist=uniform --profiling-iterations=100"],
 }
 
 

@@ -1,17 +1,16 @@
 """Holds each installed peer's row against its library, called directly. It needs a GPU.
 
-    python benchmarks/peers.py [M N K]
-
-The direct calls are timed by `timer.py`. cuBLASLt has no call of one line, so for it only the timer
-and the tensors differ.
+The problem is 4096 cubed in bf16. The direct calls are timed by `timer.py`. cuBLASLt has no call of
+one line, so for it only the timer and the tensors differ.
 """
 
 import math
-import sys
 from collections.abc import Callable
 from functools import partial
 
+import click
 import torch
+import torch._inductor.config
 
 import timer
 from tileprof.ops.gemm.operation import GEMM
@@ -22,6 +21,11 @@ from tileprof.profiles.peers.cases import PeerCase, installed
 from tileprof.profiles.settings import Settings
 
 Call = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]
+# Inductor's tuner does not choose the same twice, and its choices differ by 5% at the power limit.
+_ONE_TEMPLATE = {
+    "test_configs.autotune_choice_name_regex": "tma",
+    "test_configs.autotune_choice_desc_regex": "BLOCK_K=64, BLOCK_M=256, BLOCK_N=128",
+}
 
 
 def direct(case: PeerCase, kernel_name: str, first: list[torch.Tensor]) -> Call:
@@ -56,7 +60,11 @@ def direct(case: PeerCase, kernel_name: str, first: list[torch.Tensor]) -> Call:
     )
 
 
-def main(m: int = 2048, n: int = 4096, k: int = 4096) -> None:
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice([*GEMM.peers]))
+@torch._inductor.config.patch(_ONE_TEMPLATE)
+def main(names: tuple[str, ...]) -> None:
+    m = n = k = 4096
     gpu = find_device()
     bench = Bench(gpu, None)
     p = GEMM.make_request(GEMM.read_point({"m": m, "n": n, "k": k, "A": "bf16"})).problem
@@ -65,7 +73,7 @@ def main(m: int = 2048, n: int = 4096, k: int = 4096) -> None:
     copies = [[timer.random(m, k), timer.random(n, k).T, timer.random(m, n)] for _ in range(count)]
     print(f"{p.size_label} on {gpu.name}\n{'Peer':10}{'Row, us':>10}{'Direct, us':>12}{'Ratio':>8}")
     for name, peer in GEMM.peers.items():
-        if not installed(peer):
+        if not installed(peer) or name not in (names or GEMM.peers):
             continue
         case = PeerCase(p, name, peer.selection and peer.selection.kernels(p, gpu.card, {})[0])
         (outcome,) = bench.measure([(case, None)], timing.FINAL)
@@ -81,4 +89,4 @@ def main(m: int = 2048, n: int = 4096, k: int = 4096) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -13,7 +13,7 @@ from .contenders import Contender, Function
 from .replay import MAX_LAUNCHES
 from .timing import Timer
 
-_SHORTLISTED = 4  # A burst cannot show what a kernel does at the power limit.
+_SHORTLISTED = 3  # A burst cannot show what a kernel does at the power limit.
 
 
 class Packed:

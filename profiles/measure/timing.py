@@ -1,6 +1,7 @@
 """How long to measure, and what the samples add up to. The clock itself is a `Timer`."""
 
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -91,13 +92,29 @@ def measure(
     most = round(method.seconds / (seconds * count)) - lap
     least, due = seconds * (1 - _CATCHING_UP * (seconds > method.block_seconds)), clock()
     rounds: list[list[TimedBlock]] = []
-    while not rounds or len(rounds) % lap or (len(rounds) <= most and not _steady(rounds)):
-        first, blocks = len(rounds) if count % SLOTS == 0 else 0, {}
-        for number in ((first + i) % count for i in range(count)):
+    while not rounds or (len(rounds) <= most and not _steady(rounds)):
+        blocks = {}
+        for turn in _turns(count, lap, random.Random(len(rounds))):
             due += seconds
-            blocks[number] = contenders[number].run(min(seconds, max(least, due - clock())))
-        rounds.append([blocks[number] for number in range(count)])
+            blocks[turn] = contenders[turn[1]].run(min(seconds, max(least, due - clock())))
+        rounds += [[blocks[x, number] for number in range(count)] for x in range(lap)]
     return [_summary(blocks, method) for blocks in zip(*rounds, strict=True)]
+
+
+def _turns(count: int, lap: int, chance: random.Random) -> list[tuple[int, int]]:
+    """Return the round and the contender of each block of a lap.
+
+    A block's clock depends on what ran before it. In a fixed order, of two equal kernels beside a
+    baseline, one was 3% slower in every round (H200). So a round of over two contenders is one slot
+    of successive seconds, which they take in a random order.
+    """
+    if count > 2 and lap == SLOTS:
+        orders = [chance.sample(range(count), count) for _ in range(lap)]
+        return [
+            (slot, order[second]) for second in range(count) for slot, order in enumerate(orders)
+        ]
+    shift = count % SLOTS == 0  # Else each contender would always have the same slot.
+    return [(x, (x * shift + i) % count) for x in range(lap) for i in range(count)]
 
 
 def paced(contenders: Sequence[Timer], pace: Pace) -> list[Time]:

@@ -72,6 +72,18 @@ def test_a_clock_that_swings_once_a_second_favours_no_contender(count, method, s
     assert max(factors) / min(factors) < 1.005
 
 
+@pytest.mark.parametrize("count", [3, 4, 7])
+def test_no_contender_always_follows_the_same_other(count):
+    log = []
+    timers = [Scripted(log, lambda i: 1.0, ("power",)) for _ in range(count)]
+    timing.measure(timers, timing.FINAL, lambda: 0)
+    order = [timer for timer, _ in log[-5 * count :]]
+    for timer in timers:
+        turns = [i for i, x in enumerate(order) if x is timer]
+        assert sorted(i % timing.SLOTS for i in turns) == [0, 1, 2, 3, 4]
+        assert len({order[i - 1] for i in turns}) > 1
+
+
 def test_a_noisy_time_is_sampled_until_time_is_up_and_shows_its_spread():
     log = []
     (time,) = timing.measure([Scripted(log, lambda i: 1 + i % 2 / 10)], timing.FINAL)
