@@ -13,9 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ...ops.columns import text
-from ...profiles.impl.cases import author
+from ...profiles.impl.cases import ForeignCase, author
 from ...profiles.measure.result import Result
-from ...profiles.peers.cases import PeerCase
 from ..labels import PROGRAM_TIME, printable
 from ..rows import Row
 
@@ -146,8 +145,8 @@ class TableWriter:
             [*_lines(rows, iter(labels), several, columns, notes)],
         )
         if shared:
-            has_peers = any(isinstance(row.case, PeerCase) for row in rows)
-            who = "tileprof's have" if has_peers else "All have" if rows[1:] else "It has"
+            has_others = any(isinstance(row.case, ForeignCase) for row in rows)
+            who = "tileprof's have" if has_others else "All have" if rows[1:] else "It has"
             self._say(f"{who}: {', '.join(shared)}.", "dim")
         for reason, number in notes.items():
             self._say(f"[{number}] {reason}")

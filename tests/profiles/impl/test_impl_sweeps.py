@@ -107,6 +107,11 @@ def test_a_function_from_python_is_tuned_beside_our_kernel():
         api.profile(impl=lambda a, b, generator=(x for x in ()): 0)
 
 
+def test_what_our_kernels_share_is_not_said_of_a_function(tileprof):
+    run = tileprof(FLAGS, *impls("tiled"), "--mode=enumerate", "--format=table")
+    assert ("tileprof's have: " in run.out, "All have" in run.out) == (True, False)
+
+
 def test_a_trace_calls_it_once(tileprof):
     run = tileprof(FLAGS, *impls("tiled"), "--mode=trace")
     assert [(x["Disposition"], x["Runtime"]) for x in run.rows] == [("passed", "")] * 2
