@@ -20,6 +20,7 @@ from .building import Product, build, remember
 from .callables import Linear, listed_sizes
 from .models import coverage
 from .models.catalog import kind_of, require_module, unpatch
+from .models.dense import PatchedLinear as PatchedLinear  # Pickles of 0.3.0 look for it here.
 from .models.layer_kind import Kind
 from .models.report import Layer, PatchReport
 

@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import socket
 from functools import cache
 from typing import NamedTuple
@@ -7,11 +8,12 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
+import forked_workers
 from support import H100, pretend_device
 from tileprof.cli.main import execute
 from tileprof.ops.errors import MachineError
 from tileprof.ops.gemm.choose import any_m
-from tileprof.profiles import device
+from tileprof.profiles import device, worker
 from tileprof.profiles.build.builder import Builder, LocalCompilers
 from tileprof.profiles.build.cache import Cache
 from tileprof.profiles.sweep.runner import Runner
@@ -19,6 +21,16 @@ from tileprof.profiles.sweep.runner import Runner
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
 _HASTY_COVERS = cache(any_m._cover.__wrapped__)
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # Each has one core.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Drawing the GPU's cases takes half a minute. `test_package.py` imports those tests."""
+    return (collection_path.name == "gpu" and config.option.markexpr == "not gpu") or None
 
 
 def pytest_collection_modifyitems(items):
@@ -34,7 +46,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def cache_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """The processes of one run share it."""
+    own = tmp_path_factory.getbasetemp()
+    return (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
+
+
+@pytest.fixture(scope="session")
+def forking():
+    return forked_workers.started()
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +65,7 @@ def no_gpu(request, monkeypatch, cache_dir):
 
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("TILEPROF_CACHE_DIR", str(cache_dir))
+        monkeypatch.setattr(worker, "subprocess", request.getfixturevalue("forking"))
         monkeypatch.setattr(device, "has_driver", lambda: False)
         monkeypatch.setattr(device, "find_device", missing)
 

@@ -1,9 +1,12 @@
+import importlib
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+import support
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ("cli", "nn", "session", "reports", "profiles", "ops")
@@ -41,3 +44,14 @@ def test_the_wheel_holds_every_source_file_and_builds_a_kernel(tmp_path):
 def test_no_source_folder_has_more_than_15_modules():
     folders = (path.parent for name in FOLDERS for path in (ROOT / name).rglob("__init__.py"))
     assert [x for x in folders if len([*x.glob("*.py")]) - 1 > 15] == []
+
+
+def test_the_tests_of_the_gpu_can_be_imported(monkeypatch):
+    accepted, loaded = support.accepted, {*sys.modules}
+    monkeypatch.setattr(support, "accepted", lambda draw, count, seed: accepted(draw, 1, seed))
+    names = [path.stem for path in (ROOT / "tests" / "gpu").glob("test_*.py")]
+    try:
+        assert {importlib.import_module(name).pytestmark.name for name in names} == {"gpu"}
+    finally:  # They hold too few cases.
+        for name in {"gpu_cases", *names} - loaded:
+            sys.modules.pop(name, None)

@@ -30,7 +30,8 @@ def test_peers_are_ranked_resumed_compared_and_drawn_apart(tileprof, tmp_path, p
     ]
     assert run.code == 1
     assert rows[3]["Reason"].startswith("the library crashed")
-    assert (rows[2]["Operation"], rows[2]["cta_m"], rows[2]["Speedup"]) == ("quack_gemm", "", "1")
+    assert rows[2]["Operation"] == "quack_cooperative_128x128_2x1"
+    assert (rows[2]["cta_m"], rows[2]["Speedup"]) == ("", "1")
     assert "triton is left out: it is not installed; run `pip install triton`" in run.err
     assert ("tileprof's have: " in run.out, "All have" in run.out) == (True, False)
     assert run.out.endswith(
