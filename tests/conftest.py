@@ -1,4 +1,5 @@
 import csv
+import gc
 import io
 import os
 import socket
@@ -18,6 +19,7 @@ from tileprof.profiles.build.builder import Builder, LocalCompilers
 from tileprof.profiles.build.cache import Cache
 from tileprof.profiles.sweep.runner import Runner
 
+gc.set_threshold(200_000)  # As the command does. Ranking kernels makes many small objects.
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
 _HASTY_COVERS = cache(any_m._cover.__wrapped__)

@@ -99,6 +99,15 @@ class Sm90Constants(NamedTuple):
     l2_energy: float = 0.001
 
 
+def _spills(kernel: Sm90Kernel) -> bool:
+    """Threads that store D themselves need registers for it. Builds past these limits spill 100 to
+    900 bytes, and 384 made a kernel about 40% slower (H200).
+    """
+    d = kernel.operands.d
+    most = 128 if d.inner == 0 else 192 if kernel.pingpong else 160
+    return not d.suits_tma and sm90_plan.sum_registers(kernel) > most
+
+
 @dataclass
 class Sm90Traits(Traits):
     shared: Any  # The cycles of a step on shared memory.
@@ -117,6 +126,7 @@ class Sm90Traits(Traits):
     b_strip: Any
     a_repacked: Any
     b_repacked: Any
+    spills: Any
 
     constants = Sm90Constants
 
@@ -153,6 +163,7 @@ class Sm90Traits(Traits):
             b_strip=sm90_plan.strip_rows(kernel, 1),
             a_repacked=kernel.repacks(0),
             b_repacked=kernel.repacks(1),
+            spills=_spills(kernel),
         )
 
     def terms(self, tiling: Tiling, constants: Sm90Constants) -> Terms:
@@ -162,10 +173,11 @@ class Sm90Traits(Traits):
         """A simpler kernel does the same work as each of these.
 
         They are pingpong in one wave, stream-K with nothing to cut, a cluster whose second block
-        has no tile, and a tile with 8 rows or columns more than a short problem has.
+        has no tile, and a tile with 8 rows or columns more than a short problem has. One that
+        spills has a smaller tile in its place.
         """
         g = tiling
-        found = ((self.pingpong > 0) & (g.waves == 1)) | (g.stream & ~g.cut)
+        found = ((self.pingpong > 0) & (g.waves == 1)) | (g.stream & ~g.cut) | (self.spills > 0)
         for side, mean, cluster, is_ragged in (
             (self.rows, g.m, self.cluster_rows, g.ragged_m),
             (self.columns, g.n, self.cluster_columns, g.ragged_n),
