@@ -101,7 +101,7 @@ class Sm90Constants(NamedTuple):
 
 def _spills(kernel: Sm90Kernel) -> bool:
     """Threads that store D themselves need registers for it. Builds past these limits spill 100 to
-    900 bytes, and 384 made a kernel about 40% slower (H200).
+    900 bytes, and 384 made a kernel about 40% slower (H200). A few smaller tiles spill too.
     """
     d = kernel.operands.d
     most = 128 if d.inner == 0 else 192 if kernel.pingpong else 160

@@ -137,7 +137,7 @@ def test_the_short_cuts_for_large_outputs_lose_little():
         assert quick < 1.02 * best
 
 
-@pytest.mark.parametrize("flags", ["--m=4096 --n=50257", "--m=50257 --n=4096 --D=bf16:column"])
+@pytest.mark.parametrize("flags", ["--m=4096 --n=50257", "--m=8192 --n=30522 --bias"])
 def test_the_choice_for_an_odd_vocabulary_hardly_spills(flags, tileprof):
     (row,) = tileprof(f"gemm --k=768 --A=bf16 {flags} --arch=H200 --mode=build --format=csv").rows
     assert int(row["SpillBytes"]) <= 16
