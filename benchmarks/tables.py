@@ -32,6 +32,13 @@ def race(part: str) -> pd.DataFrame:
     return ours.assign(size=sizes, peer=best.Provider, lead=best.Runtime / ours.Runtime)
 
 
+def _whole_models(part: str) -> pd.DataFrame:
+    """The `Speedup` is that in a graph, where one was timed."""
+    rows = rows_of(part)
+    suffix = "_graph" if "torch_graph" in rows else ""
+    return rows.assign(Speedup=rows[f"torch{suffix}"] / rows[f"tileprof{suffix}"])
+
+
 def ratio(x: float) -> str:
     return "" if pd.isna(x) else f"{x:.3f}" if x < 2 else f"{x:.2f}"
 
@@ -57,7 +64,7 @@ def _means(ratios: pd.Series) -> str:
 
 def _section(part: str, *paragraphs: str) -> str:
     commands = "\n".join(PARTS[part])
-    return "\n\n".join([f"```text\n{commands}\n```", *filter(None, paragraphs)])
+    return "\n\n".join([f"```text\n{commands}\n```", *paragraphs])
 
 
 def _gemms(part: str, baseline: str, *keys: str, by: str = "") -> str:
@@ -85,10 +92,10 @@ def _gemms(part: str, baseline: str, *keys: str, by: str = "") -> str:
 
 
 def _models() -> str:
-    rows = rows_of("models")
+    rows = _whole_models("models")
     numbers = {
         "torch, us": rows.torch_graph.map(_time),
-        "Speedup": (rows.torch_graph / rows.tileprof_graph).map(ratio),
+        "Speedup": rows.Speedup.map(ratio),
         "torch without a graph, us": rows.torch.map(_time),
         "Speedup without a graph": (rows.torch / rows.tileprof).map(ratio),
     }
@@ -97,10 +104,10 @@ def _models() -> str:
 
 
 def _training() -> str:
-    rows = rows_of("training")
+    rows = _whole_models("training")
     numbers = {
         "torch, ms": (rows.torch / 1000).map(_time),
-        "Speedup": (rows.torch / rows.tileprof).map(ratio),
+        "Speedup": rows.Speedup.map(ratio),
         "Peak memory over torch's": (rows.tileprof_bytes / rows.torch_bytes).map(ratio),
     }
     texts = {"Model": rows.model, "Mode": rows["mode"], "Tokens": rows.tokens}
@@ -157,9 +164,7 @@ def _machine() -> str:
 
 def _headline_rows() -> dict[tuple[str, str], pd.DataFrame]:
     """By the work and its baseline. Each has a `Speedup`, and a `lead` if peers ran."""
-    narrow, models, steps = race("narrow"), rows_of("models"), rows_of("training")
-    models["Speedup"] = models.torch_graph / models.tileprof_graph
-    steps["Speedup"] = steps.torch / steps.tileprof
+    narrow, models, steps = race("narrow"), _whole_models("models"), _whole_models("training")
     large = models.model.isin(steps.model) & (models["mode"] == "compiled")
     return {
         ("Dense bf16 GEMMs", "cuBLAS"): race("dense"),

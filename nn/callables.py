@@ -7,9 +7,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _is_any_autocast_enabled,
-)
+from torch._C import _is_any_autocast_enabled
 from torch.autograd import forward_ad
 
 from ..ops.binding import Route

@@ -175,11 +175,9 @@ class TimeShares:
         ):
             return self._measured(sweep, row, mend, cases)
         gain = self._diagnosis(cases[0]).microseconds / self._diagnosis(cases[1]).microseconds
-        if gain < _LEAST_GAIN and not mend.harm:
-            return None
         harm = mend.harm and f", which {mend.harm}"
         if gain < _LEAST_GAIN:
-            return f"{mend.cause}{harm}. It could be {mend.change}."
+            return f"{mend.cause}{harm}. It could be {mend.change}." if harm else None
         return f"{mend.cause}{harm}: {mend.change}, ours is an estimated {gain:.1f} times as fast."
 
     def _measured(self, sweep: Sweep, row: _Found, mend: Mend, cases: list[Case]) -> str | None:

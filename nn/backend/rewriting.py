@@ -67,7 +67,8 @@ def rewrite(graph: Graph, key: str) -> GraphReport:
     cases = defaultdict(list)
     for node in graph.find_nodes(op="call_function", target=PRODUCT):
         call = Call.of(node)
-        case, node.args = chooser.choice(call).case, (*call.at_its_site(),)
+        node.args = tuple(call.at_its_site())
+        case = chooser.choice(call).case
         report.launched(call, case.problem, known(call.key)[0].rows_for(case.problem))
         cases[known(call.key)[1], value(node).device.index].append(case)
     for (cache_dir, index), own in cases.items():

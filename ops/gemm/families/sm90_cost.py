@@ -100,8 +100,9 @@ class Sm90Constants(NamedTuple):
 
 
 def _spills(kernel: Sm90Kernel) -> bool:
-    """Threads that store D themselves need registers for it. Builds past these limits spill 100 to
-    900 bytes, and 384 made a kernel about 40% slower (H200). A few smaller tiles spill too.
+    """Threads that store D themselves need registers for it. Builds past these limits spill 90 to
+    900 bytes, and so do a few smaller tiles. One that spilled 384 took 38% longer for each row
+    than the next smaller tile did at half the m (H200).
     """
     d = kernel.operands.d
     most = 128 if d.inner == 0 else 192 if kernel.pingpong else 160
