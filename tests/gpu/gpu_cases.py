@@ -97,6 +97,15 @@ GIVEN_FLAGS = [
     f"gemm m=3000 n=5008 k=64,200,2000 split_k_mode=serial,stream {COOPERATIVE}",
     f"gemm m=3000 n=5008 k=200 alpha=2 beta=1 split_k_mode=serial,stream schedule=pingpong {TILE}",
     f"gemm m=264 n=400 k=200 A=bf16 bias=n d_transform=swiglu_clamped {COOPERATIVE}",
+    # Block scales by bulk copies and by lanes, in whole tiles and past the ends of m and of k.
+    *(
+        f"gemm m=256,300,301 n=400 k=128,1408 scales=block cta_k=128,256 {flags}"
+        for flags in (
+            "schedule=cooperative swap_ab=0,1 cta_m=128 cta_n=128 cluster_m=2",
+            "schedule=pingpong swap_ab=0 cta_m=64 cta_n=64",
+        )
+    ),
+    "gemm n=400 k=640 group_sizes=8+130+2+256+1+64 scales=block swap_ab=0,1 cta_m=64 cta_n=64",
     # Few f64 sums a warp and many warps, so that each instruction depends closely on the last.
     "gemm m=400 n=1384 k=96 A=f64 inst_m=8 warps_m=3 warps_n=3 cta_m=24,48 cta_n=24:72:24 cta_k=12",
     "gemm m=400 n=1384 k=96 A=f64 inst_m=16 warps_m=3 warps_n=3 cta_m=48 cta_n=24:72:24 cta_k=4,12",
@@ -224,6 +233,7 @@ SANITIZED = [
     f"gemm m=264 n=392 k=520 split_k_mode=stream {COOPERATIVE}",
     f"gemm m=264 n=392 k=520 cluster_k=3 use_pdl=1 bias=n {COOPERATIVE}",
     f"gemm m=264 n=392 k=200 beta=1 use_pdl=1 schedule=pingpong {TILE}",
+    "gemm m=72 n=400 k=384 scales=block swap_ab=0 cta_m=64 cta_n=64 cta_k=256",
     "gemm m=70 n=400 k=400 scales=block bias=n d_transform=swiglu swap_ab=0,1 cta_m=64 cta_n=64",
     f"gemm group_sizes=0+130+1+0+70 n=136 k=200 bias=n beta=0,1 {COOPERATIVE}",
     f"gemm group_dim=k group_sizes=0+130+1+0+70+0 m=136 n=200 beta=0,1 {COOPERATIVE}",

@@ -51,7 +51,7 @@ class Sm90Constants(NamedTuple):
     promotion: float = 0.05  # A share of the instructions' time, with another warpgroup to fill in,
     promotion_alone: float = 0.8  # and without.
     block_scales: float = 0.2  # Another such share,
-    block_scales_swapped: float = 0.6  # and that where each column has its own.
+    block_scales_swapped: float = 0.6  # and that where each column has its own scale.
     step_blend: float = 4.5  # A power.
     # A tile's epilogue.
     tile: float = 800
@@ -118,7 +118,7 @@ class Sm90Traits(Traits):
     defers: Any
     stores_directly: Any  # Whether D, or C, bypasses shared memory.
     block_scales: Any
-    column_scales: Any  # Whether each of the kernel's columns has its own block scale.
+    column_scales: Any  # How finely block scales cut the columns, where 1 is into single ones.
     promotes: Any
     instructions: Any  # The wgmmas of one warpgroup in a step.
     tma_lines: Any  # That one block requests in a step.
@@ -155,7 +155,8 @@ class Sm90Traits(Traits):
             stores_directly=not sm90_plan.stages_d(kernel)
             or bool(o.c and not sm90_plan.c_pipeline(kernel)),
             block_scales=o.has_block_scales,
-            column_scales=kernel.swapped or o.scales_each_column,
+            column_scales=o.has_block_scales
+            and min(1, 2 / sm90_plan.scale_stage(kernel).granules[1]),
             promotes=kernel.promotes,
             instructions=per_block * depth / kernel.inst.k / kernel.team,
             tma_lines=a_lines / kernel.cluster.n + b_lines / kernel.cluster.m,
@@ -239,7 +240,8 @@ class _Launch:
     def _step(self) -> Step:
         g, t, c = self.g, self.t, self.c
         skew = 1 + c.split_lines * self.split_lines + c.split_sectors * self.split_sectors
-        adding = t.block_scales * np.where(t.column_scales, c.block_scales_swapped, c.block_scales)
+        finer = t.column_scales * (c.block_scales_swapped - c.block_scales)
+        adding = t.block_scales * (c.block_scales + finer)
         adding += t.promotes * np.where(t.team > 1, c.promotion, c.promotion_alone)
         stalls = c.few_stages / t.stages**2
         limits = {

@@ -312,18 +312,18 @@ def stages_d(kernel: Sm90Kernel) -> bool:
 
 
 class ScaleStage(NamedTuple):
-    """A stage's block scales: for every 128 of k, some f32 entries for M and then some for N."""
+    """A stage's block scales: for every 128 of k, some f32 entries for M and some for N."""
 
     granules: tuple[int, int]  # The rows, and the columns, that an entry covers.
     entries: tuple[int, int]
     blocks: int  # Along k.
 
-    @property
-    def block_bytes(self) -> int:
-        return 4 * (round_up(self.entries[0], 2) + round_up(self.entries[1], 2))
+    def block_bytes(self, side: int) -> int:
+        """The padding lets neighbouring entries be read as one."""
+        return 4 * round_up(self.entries[side], 2)
 
-    def offset(self, block: int, side: int) -> int:
-        return block * self.block_bytes + side * 4 * round_up(self.entries[0], 2)
+    def side_bytes(self, side: int) -> int:
+        return self.blocks * self.block_bytes(side)
 
 
 def scale_stage(kernel: Sm90Kernel) -> ScaleStage:
@@ -354,7 +354,7 @@ def tail_bytes(kernel: Sm90Kernel) -> int:
     if not kernel.operands.has_block_scales:
         return kernel.stages * BARRIER_BYTES + kernel.exchange_bytes
     scales = scale_stage(kernel)
-    return kernel.stages * (BARRIER_BYTES + scales.blocks * scales.block_bytes)
+    return kernel.stages * (BARRIER_BYTES + scales.side_bytes(0) + scales.side_bytes(1))
 
 
 def shared_bytes(kernel: Sm90Kernel) -> int:

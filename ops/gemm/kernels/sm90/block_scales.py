@@ -1,8 +1,9 @@
-"""Block scales' way through the ring. `sm90_plan.ScaleStage` says where they lie.
+"""Block scales' way through the ring. `sm90_plan.ScaleStage` counts them.
 
-A warp of their own copies them by cp.async, 4 bytes a lane, so any pitch will do. Each lane arrives
-on the stage's full barrier once its copies have landed. In the producer's loop, these copies held
-its TMA loads back: by 13% for 128x256 tiles, and by 40% for 128x128 (H100).
+A warp of their own copies them. In the producer's loop, these copies held its TMA loads back: by
+13% for 128x256 tiles, and by 40% for 128x128 (H100). An aligned run of single rows' scales is one
+bulk copy, which saves up to 3% (H200). All others go by cp.async, 4 bytes a lane, so any pitch will
+do. Each lane arrives on the stage's full barrier once its copies have landed.
 """
 
 from typing import Any, NamedTuple
@@ -16,10 +17,16 @@ from ....kernels.tiles import Coord, Fixed
 from ...arguments import GemmArguments, ProblemShape, TensorRef
 from ...families.sm90_plan import BARRIER_BYTES, Sm90Kernel, scale_stage
 from ...instructions import WGMMA_M
+from ...operands import TMA_ALIGN
 from ...scales import SCALE_BLOCK
-from ..tensors import Place, weights_index
+from ..tensors import INTEGERS, Place, weights_index
 
 LANES = 32
+_BULK_COPY = (
+    "mbarrier.expect_tx.shared::cta.b64 [{$r3}], {$r2}; "
+    "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+    "[{$r0}], [{$r1}], {$r2}, [{$r3}];"
+)
 
 
 class ScaleTensors(NamedTuple):
@@ -45,22 +52,49 @@ class _Source(NamedTuple):
     address: Any
     step: Any  # In bytes, from one block of k to the next.
     left: Any  # Positions from this entry to the matrix's edge.
+    bulk: Any  # The bytes that one bulk copy can bring in place of all lanes' entries, or 0.
+
+
+class Entry(NamedTuple):
+    """A scale that a thread needs. The offset counts from the thread's own first on that side."""
+
+    block: int
+    side: int
+    offset: int
+
+
+def entries_of(kernel: Sm90Kernel, block: int, key: Coord) -> list[tuple[Entry, Entry]]:
+    """Return the row's and the column's scale of each of a thread's sums in one instruction.
+
+    `key` counts instructions along M and N. A row's offset is in rows, and a column's in entries.
+    """
+    (tall, wide), columns = scale_stage(kernel).granules, kernel.inst.n
+    return [
+        (Entry(block, 0, key[0] * WGMMA_M + row * (tall < 16)), Entry(block, 1, (at + i) // wide))
+        for at in range(key[1] * columns, (key[1] + 1) * columns, 8)
+        for row in (0, 8)
+        for i in (0, 1)
+        if kernel.operands.has_block_scales
+    ]
 
 
 class ScaleStages(Fixed):
-    """`barriers` is the address of the ring's barriers, which the scales follow."""
+    """`barriers` is the address of the ring's barriers.
+
+    The activations' scales of all stages follow them, and so are aligned. Then come the weights'.
+    """
 
     def __init__(self, kernel: Sm90Kernel, tensors: ScaleTensors, barriers: Any) -> None:
         self.kernel, self.tensors, self.barriers = kernel, tensors, barriers
         self.plan, self.lane = scale_stage(kernel), cute.arch.lane_idx()
 
     def _address(self, stage: Any, block: int, side: int) -> Any:
-        first = self.barriers + BARRIER_BYTES * self.kernel.stages
-        return (
-            first
-            + stage * (self.plan.blocks * self.plan.block_bytes)
-            + self.plan.offset(block, side)
-        )
+        before = self.plan.side_bytes(1 - side) if side == self.kernel.weights_side else 0
+        first = self.barriers + (BARRIER_BYTES + before) * self.kernel.stages
+        return first + stage * self.plan.side_bytes(side) + block * self.plan.block_bytes(side)
+
+    def _is_of_rows(self, side: int) -> bool:
+        return side != self.kernel.weights_side or self.kernel.operands.scales_each_column
 
     def sources(self, place: Place) -> list[_Source]:
         kernel, shape, found = self.kernel, self.tensors.shape, []
@@ -69,60 +103,63 @@ class ScaleStages(Fixed):
             tensor = (
                 self.tensors.weights if side == kernel.weights_side else self.tensors.activations
             )
-            if side == kernel.weights_side and not kernel.operands.scales_each_column:
+            matrix, bulk = tensor.address + Int64(place.batch) * tensor.stride * 4, 0
+            if self._is_of_rows(side):
+                index, step = Int64(position), tensor.pitch * 4
+                size = 4 * cutlass.min(shape[side] - corner, self.plan.entries[side])
+                is_aligned = (Int32(matrix | step) | corner * 4 | size) & (TMA_ALIGN - 1) == 0
+                bulk = INTEGERS.select(is_aligned & (size > 0), size, 0)
+            else:
                 across = weights_index(kernel, side, position, shape[side]) >> log2(SCALE_BLOCK)
                 index, step = Int64(across) * tensor.pitch, 4
-            else:
-                index, step = Int64(position), tensor.pitch * 4
-            address = tensor.address + (Int64(place.batch) * tensor.stride + index) * 4
-            found.append(_Source(memory.kept(address), step, memory.kept(shape[side] - position)))
+            address, left = memory.kept(matrix + index * 4), memory.kept(shape[side] - position)
+            found.append(_Source(address, step, left, bulk))
         return found
 
     def fill(self, stage: Any, sources: list[_Source], k_tile: Any) -> None:
-        plan = self.plan
-        for block in range(plan.blocks):
-            along_k = k_tile * plan.blocks + block
-            is_in_k = along_k * SCALE_BLOCK < self.tensors.shape.k if block else True
-            for side, (address, step, left) in enumerate(sources):
-                source, entries = address + Int64(along_k) * step, plan.entries[side]
-                for first in range(0, entries, LANES):
-                    memory.copy_async(
-                        self._address(stage, block, side) + (self.lane + first) * 4,
-                        source + first * 4,
-                        4,
-                        self.lane < entries - first if first + LANES > entries else None,
-                        Int32((left > first) & is_in_k) * 4,
-                    )
-        code = "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{$r0}];"
-        memory.emit(code, [], [self.barriers + stage * 8])
+        """A block past the end of k has only zeros to scale. It gets the last one's scales."""
+        barrier, last = self.barriers + stage * 8, (self.tensors.shape.k - 1) >> log2(SCALE_BLOCK)
+        for block in range(self.plan.blocks):
+            along_k = k_tile * self.plan.blocks + block
+            along_k = cutlass.min(along_k, last) if block else along_k
+            for side, source in enumerate(sources):
+                source = source._replace(address=source.address + Int64(along_k) * source.step)
+                self._copy(self._address(stage, block, side), source, side, barrier)
+        memory.emit("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{$r0}];", [], [barrier])
 
-    def factors(
-        self, stage: Any, block: int, corner: Coord, origin: Coord, key: Coord
-    ) -> list[Any]:
-        """Return the factor of each of a thread's sums in one instruction of the share at `corner`.
+    @cute.jit
+    def _copy(self, target: Any, source: _Source, side: cutlass.Constexpr, barrier: Any) -> None:
+        if cutlass.const_expr(not self._is_of_rows(side)):  # noqa: SIM114
+            self._copy_by_lanes(target, source, self.plan.entries[side])
+        elif source.bulk == 0:
+            self._copy_by_lanes(target, source, self.plan.entries[side])
+        elif self.lane == 0:
+            memory.emit(_BULK_COPY, [], [target, source.address, source.bulk, barrier])
 
-        `key` counts instructions along M and N. `origin` is the thread's place in a fragment.
-        """
-        (tall, wide), (rows, _) = self.plan.granules, self.plan.entries
+    def _copy_by_lanes(self, target: Any, source: _Source, entries: int) -> None:
+        for first in range(0, entries, LANES):
+            memory.copy_async(
+                target + (self.lane + first) * 4,
+                source.address + first * 4,
+                4,
+                self.lane < entries - first if first + LANES > entries else None,
+                Int32(source.left > first) * 4,
+            )
 
-        def load(side: int, entry: Any, count: int) -> list[Any]:
-            words = memory.load(self._address(stage, block, side) + entry * 4, 4 * count)
-            return [word.bitcast(Float32) for word in words]
-
-        def of_row(offset: int) -> Any:
-            entry = (corner[0] + key[0] * WGMMA_M + origin[0] + offset) >> log2(tall)
-            return load(
-                0, cutlass.min(entry, rows - 1) if self.kernel.tile.m < WGMMA_M else entry, 1
-            )[0]
-
-        upper = of_row(0)
-        lower = upper if tall >= 16 else of_row(8)
-        factors: list[Any] = []
-        first, columns = corner[1] >> log2(wide), self.kernel.inst.n
-        for column in range(key[1] * columns, (key[1] + 1) * columns, 8):
-            if wide == 1:
-                pair = load(1, first + origin[1] + column, 2)
-            elif not factors or column % wide == 0:
-                pair = load(1, first + column // wide, 1) * 2
-            factors += [row * each for row in (upper, lower) for each in pair]
-        return factors
+    def read(
+        self, stage: Any, entries: list[Entry], corner: Coord, origin: Coord, where: Any
+    ) -> dict[Entry, Any]:
+        """Load scales of the share at `corner`. `origin` is the thread's place in a fragment."""
+        (tall, wide), found = self.plan.granules, dict[Entry, Any]()
+        for entry in (x for x in entries if x not in found):
+            if entry.side == 1:
+                at = (corner[1] >> log2(wide)) + entry.offset + (origin[1] if wide == 1 else 0)
+            else:
+                at = (corner[0] + origin[0] + entry.offset) >> log2(tall)
+                if self.kernel.tile.m < WGMMA_M:
+                    at = cutlass.min(at, self.plan.entries[0] - 1)
+            size = 8 if entry.side == wide == 1 else 4  # A thread has two neighbouring columns.
+            words = memory.load(self._address(stage, entry.block, entry.side) + at * 4, size, where)
+            for i, word in enumerate(words):
+                found[entry._replace(offset=entry.offset + i)] = word.bitcast(Float32)
+        return found

@@ -17,6 +17,7 @@ from ..tile_scheduler import Unit
 from .block import Block, Descriptors, NamedBarrier
 from .mainloop import Mainloop, drain, multiply
 from .pipeline import Position, ring_offsets
+from .promotion import Promotion, multiply_and_promote
 from .store import Deferred, TileStore, Waiting
 from .subtiles import WARPGROUP
 from .vectors import Vectors
@@ -98,10 +99,14 @@ class Consumer(Fixed):
 
     def sum_unit(self, unit: Unit, where: Place, at: Position, waiting: Waiting) -> tuple[Any, Any]:
         """Issue its k-tiles. Return the next position, and what `drain` needs to end them."""
-        return multiply(self.mainloop, at, unit.k_count, Deferred(self.store, waiting))
+        meanwhile = Deferred(self.store, waiting)
+        if self.kernel.promotes:
+            return multiply_and_promote(Promotion(self.mainloop), at, unit.k_count, meanwhile), None
+        return multiply(self.mainloop, at, unit.k_count, meanwhile)
 
     def drain(self, pending: Any) -> None:
-        drain(self.mainloop, pending)
+        if not self.kernel.promotes:
+            drain(self.mainloop, pending)
 
     @cute.jit
     def _finish(

@@ -12,7 +12,7 @@ from ....kernels import memory, record
 from ....kernels.convert import NUMERIC
 from ....kernels.tiles import Coord, Fixed, Partition
 from ...families.sm90_plan import Sm90Kernel, group_tile
-from ...instructions import PROMOTION_K, WGMMA_M
+from ...instructions import WGMMA_M
 from .pipeline import Position, Ring
 from .subtiles import FRAGMENT, WARPGROUP
 
@@ -75,7 +75,6 @@ class Mainloop(Fixed):
             for i in range(counts[0])
             for j in range(counts[1])
         }
-        self.short: Any = cute.make_rmem_tensor(shape, element) if kernel.promotes else None
         record.note_mma(mma)
 
     def block(self, slab: int, column: int) -> list[Any]:
@@ -98,7 +97,7 @@ class Mainloop(Fixed):
         atom.set(warpgroup.Field.ACCUMULATE, accumulate)
         cute.gemm(atom, sums, a, b, sums)
 
-    def _issue(self, sums: Any, key: Coord, stage: Any, k_block: int, accumulate: Any) -> None:
+    def issue(self, sums: Any, key: Coord, stage: Any, k_block: int, accumulate: Any) -> None:
         at = (None, None, k_block, stage)
         self.multiply(sums, self.a[key[0]][at], self.b[key[1]][at], accumulate)
 
@@ -110,36 +109,10 @@ class Mainloop(Fixed):
         warpgroup.fence()
         for k_block in range(self.kernel.tile.k // self.kernel.inst.k):
             for key, sums in self.sums.items():
-                self._issue(sums, key, stage, k_block, k_block > 0 or follows)
+                self.issue(sums, key, stage, k_block, k_block > 0 or follows)
         warpgroup.commit_group()
         warpgroup.wait_group(1)
         self.ring.release(held, follows)
-
-    def promote(self, stage: Any) -> None:
-        """Multiply one k-tile into the short sums, and add them to the true ones."""
-        blocks, step = (
-            self.kernel.tile.k // self.kernel.inst.k,
-            PROMOTION_K // self.kernel.inst.k,
-        )
-        rounds = [(first, key) for first in range(0, blocks, step) for key in self.sums]
-        for first, key in rounds:
-            warpgroup.fence()
-            for k_block in range(first, min(first + step, blocks)):
-                self._issue(self.short, key, stage, k_block, k_block > first)
-            warpgroup.commit_group()
-            scales, sums = self.ring.scales, self.sums[key]
-            if scales:
-                # Else ptxas waits for the scales between two wgmmas, and the tensor cores run dry.
-                cute.arch.sync_warp()
-            factors = scales and scales.factors(stage, first // step, self.corner, self.origin, key)
-            warpgroup.wait_group(0)
-            if (first, key) == rounds[-1]:
-                self.ring.release(stage, True)
-            if not factors:
-                sums.store(sums.load() + self.short.load())
-                continue
-            for i, factor in enumerate(factors):
-                sums[i] = cute.math.fma(self.short[i], factor, sums[i])
 
     def clear(self) -> None:
         for sums in self.sums.values():
@@ -156,25 +129,19 @@ def multiply(
     `meanwhile.step(k_tile)` runs in their shadow.
     """
     ring, held = mainloop.ring, Int32(0)
-    if cutlass.const_expr(mainloop.kernel.promotes):
-        mainloop.clear()
     for k_tile in cutlass.range(k_tiles, unroll=1):
         ring.await_full(at)
-        if cutlass.const_expr(mainloop.kernel.promotes):
-            mainloop.promote(at.stage)
-        else:
-            mainloop.step(at.stage, held, k_tile > 0)
+        mainloop.step(at.stage, held, k_tile > 0)
         meanwhile.step(k_tile)
         held, at = at.stage, ring.next(at)
     return at, held
 
 
 def drain(mainloop: Mainloop, held: Any) -> None:
-    if not mainloop.kernel.promotes:
-        warpgroup.wait_group(0)
-        mainloop.ring.release(held, True)
-        for sums in mainloop.sums.values():
-            _settle(sums)
+    warpgroup.wait_group(0)
+    mainloop.ring.release(held, True)
+    for sums in mainloop.sums.values():
+        _settle(sums)
 
 
 def _settle(sums: Any) -> None:
