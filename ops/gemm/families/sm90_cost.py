@@ -109,6 +109,16 @@ def _spills(kernel: Sm90Kernel) -> bool:
     return not d.suits_tma and sm90_plan.sum_registers(kernel) > most
 
 
+def _column_scales(kernel: Sm90Kernel) -> float:
+    """Return how finely block scales cut the columns, where 1 is into single ones.
+
+    A thread reads a scale for each run of columns. The stored times show a cost of short runs only
+    where warpgroups take turns on a tile.
+    """
+    run = sm90_plan.scale_stage(kernel).granules[1]
+    return 1 if run == 1 else (kernel.team > 1) * 2 / run
+
+
 @dataclass
 class Sm90Traits(Traits):
     shared: Any  # The cycles of a step on shared memory.
@@ -118,7 +128,7 @@ class Sm90Traits(Traits):
     defers: Any
     stores_directly: Any  # Whether D, or C, bypasses shared memory.
     block_scales: Any
-    column_scales: Any  # How finely block scales cut the columns, where 1 is into single ones.
+    column_scales: Any
     promotes: Any
     instructions: Any  # The wgmmas of one warpgroup in a step.
     tma_lines: Any  # That one block requests in a step.
@@ -155,8 +165,7 @@ class Sm90Traits(Traits):
             stores_directly=not sm90_plan.stages_d(kernel)
             or bool(o.c and not sm90_plan.c_pipeline(kernel)),
             block_scales=o.has_block_scales,
-            column_scales=o.has_block_scales
-            and min(1, 2 / sm90_plan.scale_stage(kernel).granules[1]),
+            column_scales=o.has_block_scales and _column_scales(kernel),
             promotes=kernel.promotes,
             instructions=per_block * depth / kernel.inst.k / kernel.team,
             tma_lines=a_lines / kernel.cluster.n + b_lines / kernel.cluster.m,

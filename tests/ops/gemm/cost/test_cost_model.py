@@ -53,6 +53,14 @@ def test_its_choice_is_close_to_the_best_measured_kernel(regrets, kind):
     assert regret.max() < worst
 
 
+def test_tiles_that_cut_a_block_of_scales_finely_are_not_thought_too_fast():
+    rows = fit.read_times().query("problem.str.contains('scales=block')")
+    sample = fit.Sample(rows)
+    is_fine = (sample.rows.swap_ab == "False") & (sample.rows.cta_n.astype(int) % 16 == 8)
+    assert is_fine.sum() > 100
+    assert abs(sample.errors(fitted())[is_fine].mean()) < 0.015
+
+
 def test_the_regret_shows_a_cost_model_that_was_not_fitted(held_out):
     unfitted = fitted()._replace(constants={}, networks={})
     assert held_out.regrets(unfitted).regret.mean() > 1.5 * KINDS["all"][1]
