@@ -17,6 +17,7 @@ from tileprof.reports.plots.figures import new_figure
 _TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 _PLOTTED = {
     "dense": "dense bf16",
+    "other_layers": "other models' layers",
     "fused": "fused layers",
     "scaled": "scaled fp8",
     "experts": "experts",

@@ -44,6 +44,9 @@ def main(parts: tuple[str, ...], resume: bool, pages_only: bool) -> None:
         (transcripts.FILE if part == GUIDES else rows_file(part)).unlink(missing_ok=True)
     for part in chosen:
         transcripts.measure() if part == GUIDES else measure(part)
+    missing = [part for part in PARTS if not rows_file(part).exists()]
+    if missing := missing + [GUIDES] * (not transcripts.are_stored()):
+        sys.exit(f"The pages need the rows of {', '.join(missing)}. --resume measures those.")
     figures.write()
 
 

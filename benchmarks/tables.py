@@ -149,7 +149,7 @@ def _method() -> str:
 
 
 def _machine() -> str:
-    rows = pd.concat(rows_of(x) for x in PARTS if rows_file(x).exists())
+    rows = pd.concat(map(rows_of, PARTS))
     rows["TorchVersion"] = rows.TorchVersion.str.partition("+")[0]
     names = ("Device", "Version", "DriverVersion", "TorchVersion", "DslVersion", "PeerVersion")
     found = {name: sorted({*rows[name].dropna().astype(str)}) for name in names}
@@ -198,8 +198,6 @@ def _headlines() -> str:
 
 
 def table(name: str) -> str:
-    if name in PARTS and not rows_file(name).exists():
-        return _section(name, "No rows of this command are stored.")
     return _TABLES[name]()
 
 

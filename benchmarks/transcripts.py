@@ -51,9 +51,17 @@ def run(block: str) -> str:
     return re.sub(r" +\n", "\n", text).rstrip() + "\n"
 
 
+def _blocks() -> dict[str, str]:
+    return {_key(x): x for page in pages() for x in _BLOCK.findall(page.read_text())}
+
+
+def are_stored() -> bool:
+    return _blocks().keys() <= _stored().keys()
+
+
 def measure() -> None:
     """Run the blocks that have no stored output."""
-    blocks = {_key(x): x for page in pages() for x in _BLOCK.findall(page.read_text())}
+    blocks = _blocks()
     stored = {key: text for key, text in _stored().items() if key in blocks}
     for key, block in blocks.items():
         stored[key] = stored.get(key) or run(block)

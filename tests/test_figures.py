@@ -59,11 +59,12 @@ def test_wrong_kernels_and_mixed_cards_give_no_table(rows, old, new, name, cause
 @pytest.mark.usefixtures("rows")
 @pytest.mark.parametrize("resumes", [False, True])
 def test_only_resume_keeps_the_rows_of_a_part(resumes, monkeypatch):
-    calls = []
+    calls, written = [], []
     monkeypatch.setattr(remake.subprocess, "call", lambda words, cwd: calls.append(words[1:]))
-    monkeypatch.setattr(figures, "write", lambda: None)
+    monkeypatch.setattr(figures, "write", lambda: written.append(True))
     done = CliRunner().invoke(remake.main, ["ladder", "models", *["--resume"] * resumes])
-    assert done.exit_code == 0
+    assert (done.exit_code, bool(written)) == (int(not resumes), resumes)
+    assert ("The pages need the rows of models, ladder." in done.output) != resumes
     assert [x[-1] for x in calls] == [
         "device",
         "--resume",
@@ -78,6 +79,13 @@ def test_a_machine_without_a_gpu_loses_no_rows(rows, monkeypatch):
     before = sorted(rows.iterdir())
     assert CliRunner().invoke(remake.main, ["dense"]).exit_code == 1
     assert sorted(rows.iterdir()) == before
+
+
+def test_no_page_is_written_while_a_guides_output_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setattr(transcripts, "FILE", tmp_path / "transcripts.json")
+    done = CliRunner().invoke(remake.main, ["--pages_only"])
+    assert done.exit_code == 1
+    assert "The pages need the rows of guides. --resume measures those." in done.output
 
 
 def test_a_transcript_is_what_its_commands_print():
