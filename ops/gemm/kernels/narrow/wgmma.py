@@ -20,9 +20,9 @@ from ...weights.layout import CHUNK, SLAB
 from ..sm90 import gemm
 from ..sm90.block import Block, Descriptors, NamedBarrier
 from ..sm90.consumer import Consumer
+from ..sm90.inputs.repack import readable_inputs
 from ..sm90.mainloop import Mainloop
 from ..sm90.pipeline import Loader, Position, Ring
-from ..sm90.repack import readable_inputs
 from ..sm90.store import Waiting
 from ..sm90.subtiles import WARPGROUP
 from ..tensors import Place

@@ -16,8 +16,8 @@ from .. import group_scheduler, k_group_scheduler, tile_scheduler
 from ..tensors import DEVICE_WARP, INTEGERS, Place, in_cluster, place
 from ..tile_scheduler import Unit, Work
 from .block_scales import ScaleTensors
+from .inputs.parts import Parts
 from .load_c import CStages
-from .parts import Parts
 from .pipeline import Ring
 from .probe import Probe
 

@@ -42,12 +42,12 @@ from .block import Block, Descriptors
 from .block_scales import scale_tensors
 from .consumer import Consumer
 from .edges import make_strip_load
+from .inputs.parts import joined
+from .inputs.repack import readable_inputs
 from .load_c import make_c_loads
-from .parts import joined
 from .pipeline import Loader, make_load, ring_offsets
 from .probe import Probe
 from .producer import Producer, copy_scales
-from .repack import readable_inputs
 from .store import make_stores, staging_bytes
 
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import cutlass
 from cutlass import Int32, Int64
 
-from ....kernels import tiles
-from ...arguments import PART_STEP, GemmArguments
-from ...families.sm90_plan import Sm90Kernel
-from ..tensors import INTEGERS, Place
+from .....kernels import tiles
+from ....arguments import PART_STEP, GemmArguments
+from ....families.sm90_plan import Sm90Kernel
+from ...tensors import INTEGERS, Place
 
 
 class Parts(NamedTuple):

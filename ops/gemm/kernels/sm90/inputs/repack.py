@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import cutlass
 from cutlass import Int32, Int64, cute
 
-from ....arith import ceil_div
-from ....kernels import memory, record, tiles
-from ...arguments import GemmArguments
-from ...families.sm90_plan import Sm90Kernel
-from ...operands import TMA_ALIGN
-from ...workspace import LINE_BYTES, packed_pitch
-from ..tensors import tensor
+from .....arith import ceil_div
+from .....kernels import memory, record, tiles
+from ....arguments import GemmArguments
+from ....families.sm90_plan import Sm90Kernel
+from ....operands import TMA_ALIGN
+from ....workspace import LINE_BYTES, packed_pitch
+from ...tensors import tensor
 
 _THREADS = 256
 _VECTORS = 4  # of 16 bytes, per thread
