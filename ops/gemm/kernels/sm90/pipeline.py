@@ -13,7 +13,7 @@ from cutlass.cute.nvgpu import cpasync
 
 from ....arith import round_up
 from ....hardware.swizzle import SWIZZLE_ALIGN
-from ....kernels import memory, record
+from ....kernels import record
 from ....kernels.tiles import Fixed, along
 from ....kernels.tma import barrier_pointer, hardware_swizzle, shared_pointer, wait
 from ....timeline import SHORTEST_WAIT, Phase
@@ -147,9 +147,7 @@ class Ring(Fixed):
 
     def is_full(self, at: Position) -> Any:
         """Return whether the stage has landed, without waiting."""
-        code = "mbarrier.test_wait.parity.shared::cta.b64 {$w0}, [{$r0}], {$r1};"
-        barrier = Int32((self.full + at.stage).toint())
-        return memory.emit(code, [cutlass.Boolean], [barrier, Int32(at.phase)])[0]
+        return cute.arch.mbarrier_test_wait(self.full + at.stage, at.phase)
 
     def await_empty(self, at: Position) -> None:
         with self.probe.span(Phase.WAITING_FOR_A_FREE_STAGE, SHORTEST_WAIT):
