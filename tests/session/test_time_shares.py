@@ -86,6 +86,12 @@ def test_without_a_gpu_the_times_are_marked_as_estimates_and_never_stored(run):
     assert "estimate; nothing was timed" in words
 
 
+def test_without_a_gpu_a_mend_that_helps_our_kernel_has_its_gain_estimated(run):
+    done = run("count,m,n,k\n3,512,512,4095\n", "--mode=enumerate --format=csv")
+    words = " ".join(done.err.split())
+    assert re.search(r"k = 4095 is odd, which .*: padded to 4096, ours is an estimated", words)
+
+
 def test_each_swept_value_has_its_table_with_the_rows_that_do_not_vary(run):
     done = run('layer,count,m,n,k\na,2,"8, 512",64,64\nb,1,32,64,64\n')
     for m in (8, 512):
