@@ -52,6 +52,7 @@ class Method(NamedTuple):
     rounds: int  # of a lap; it ends only after whole laps
     seconds: float  # which further laps must fit
     takes_fastest: bool = False  # of the blocks, and not their mean
+    throttled_warm_up_seconds: float = 0  # at least
 
 
 # At its power limit an H200 takes 60 to 80 ms to find a new kernel's clock. Until then the hungrier
@@ -63,7 +64,9 @@ UNSETTLED = 0.4
 SLOTS = 5
 SCREEN = Method(0.003, 0.003, (0, 0), 1, 0)  # enough to tell clear losers
 SHORTLIST = Method(0.02, 1 / SLOTS, (1, 1), 2, 0, takes_fastest=True)  # one block misses the echo
-FINAL = Method(0.05, 1 / SLOTS, (2, 3), SLOTS, 2.8)
+# The pause before a run has the sharpest echo, at the end of the first second. It is shorter than a
+# round, and so in a lap it would put a ratio off by up to 2% (H200).
+FINAL = Method(0.05, 1 / SLOTS, (2, 3), SLOTS, 2.8, throttled_warm_up_seconds=1)
 
 _CATCHING_UP = 0.25  # of a block, which it may lose to get back on the grid
 SETTLED = 0.01  # change between rounds of the warm-up
@@ -80,14 +83,7 @@ class Time(NamedTuple):
 def measure(
     contenders: Sequence[Timer], method: Method, clock: Callable[[], float] = time.monotonic
 ) -> list[Time]:
-    seconds = method.block_seconds
-    warm: list[list[TimedBlock]] = []
-    while len(warm) < method.warm_up[0] or (
-        len(warm) < method.warm_up[1] and not _settled(*warm[-2:])
-    ):
-        warm.append([contender.run(seconds) for contender in contenders])
-        if any(block.throttles or not block.sm_mhz for block in warm[-1]):
-            seconds = method.throttled_block_seconds
+    seconds = _warm_up(contenders, method, clock)
     count, lap = len(contenders), method.rounds
     most = round(method.seconds / (seconds * count)) - lap
     least, due = seconds * (1 - _CATCHING_UP * (seconds > method.block_seconds)), clock()
@@ -99,6 +95,22 @@ def measure(
             blocks[turn] = contenders[turn[1]].run(min(seconds, max(least, due - clock())))
         rounds += [[blocks[x, number] for number in range(count)] for x in range(lap)]
     return [_summary(blocks, method) for blocks in zip(*rounds, strict=True)]
+
+
+def _warm_up(contenders: Sequence[Timer], method: Method, clock: Callable[[], float]) -> float:
+    """Return the seconds that a timed block needs."""
+    seconds, end = method.block_seconds, clock() + method.throttled_warm_up_seconds
+    warm: list[list[TimedBlock]] = []
+    while len(warm) < method.warm_up[0] or (
+        len(warm) < method.warm_up[1] and not _settled(*warm[-2:])
+    ):
+        warm.append([contender.run(seconds) for contender in contenders])
+        if any(block.throttles or not block.sm_mhz for block in warm[-1]):
+            seconds = method.throttled_block_seconds
+    for done, contender in enumerate(contenders):
+        if seconds > method.block_seconds and (left := end - clock()) > 0:
+            contender.run(left / (len(contenders) - done))
+    return seconds
 
 
 def _turns(count: int, lap: int, chance: random.Random) -> list[tuple[int, int]]:

@@ -39,8 +39,9 @@ def test_contenders_alternate_and_the_warm_up_is_left_out():
 def test_blocks_grow_for_all_once_one_is_throttled():
     log = []
     cool, hot = Scripted(log, lambda i: 1.0), Scripted(log, lambda i: 1.0, ("power",))
-    times = timing.measure([cool, hot], timing.FINAL, lambda: 0)
-    assert [seconds for _, seconds in log] == [0.05] * 2 + [0.2] * 12
+    times = timing.measure([cool, hot], timing.FINAL, lambda: sum(x for _, x in log))
+    warm_up = [0.05] * 2 + [0.2] * 2 + [0.25] * 2
+    assert [seconds for _, seconds in log] == pytest.approx(warm_up + [0.2] * 10)
     assert [time.throttles for time in times] == [(), ("power",)]
 
 
@@ -70,6 +71,22 @@ def test_a_clock_that_swings_once_a_second_favours_no_contender(count, method, s
     times = timing.measure([*map(gpu.timer, true)], method, lambda: gpu.now)
     factors = [time.milliseconds / x for time, x in zip(times, true, strict=True)]
     assert max(factors) / min(factors) < 1.005
+
+
+@pytest.mark.parametrize("reports_from", [0, 0.08, 0.12, 0.17])
+def test_the_first_echo_is_never_timed_however_late_the_card_reports_its_limit(reports_from):
+    """As on an H200, a pause gives a boost, and then echoes that fade."""
+    gpu = SimpleNamespace(now=0)
+    phases = {(0, 0.15): 0.85, (0.8, 1.05): 1.15, (1.7, 2): 1.07}
+
+    def run(seconds):
+        instants = [gpu.now + seconds * i / 200 for i in range(200)]
+        gpu.now += seconds
+        samples = [next((y for (a, b), y in phases.items() if a <= x < b), 1) for x in instants]
+        return TimedBlock(samples, 1500, ("power",) * (instants[140] > reports_from))
+
+    times = timing.measure([SimpleNamespace(run=run)] * 2, timing.FINAL, lambda: gpu.now)
+    assert [time.milliseconds for time in times] == [1, 1]
 
 
 @pytest.mark.parametrize("count", [3, 4, 7])
