@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from torch.profiler import ProfilerActivity, profile, schedule
+from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 
 import tileprof as api
@@ -77,10 +77,11 @@ def training(model):
     model.zero_grad()
 
 
-@pytest.mark.parametrize(("step", "warm_up"), [(generating, 2), (training, 60)])
+@pytest.mark.parametrize(("step", "steps"), [(generating, 1), (training, 25)])
 def test_a_models_records_hold_its_flops_and_the_baselines_take_its_time(
-    model, step, warm_up, tmp_path
+    model, step, steps, tmp_path
 ):
+    """Training is traced for over a second, since after any pause the clock is high for a step."""
     with FlopCounterMode(display=False) as counter:
         step(model)
     by_op = counter.get_flop_counts()["Global"]
@@ -88,21 +89,18 @@ def test_a_models_records_hold_its_flops_and_the_baselines_take_its_time(
     with api.record() as calls:
         step(model)
 
-    # The steps before the traced one bring the clock to where a long run has it.
-    plan = schedule(wait=0, warmup=warm_up, active=1, repeat=1)
+    torch.cuda.synchronize()
     activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA]
-    with profile(activities=activities, record_shapes=True, schedule=plan) as profiler:
-        for number in range(warm_up + 1):
+    with profile(activities=activities, record_shapes=True) as profiler:
+        for _ in range(steps):
             step(model)
-            if number >= warm_up - 1:
-                torch.cuda.synchronize()
-            profiler.step()
+        torch.cuda.synchronize()
     profiler.export_chrome_trace(str(path := tmp_path / "trace.json.gz"))
     own = sum(x.self_device_time_total for x in profiler.key_averages() if x.key in PRODUCTS) / 1000
 
     rows = api.profile(problems=path)
     counts = rows["count"].astype(int)
-    shares = [flops(x) / expected for x in (calls, rows.to_dict("records"))]
+    shares = [flops(calls) / expected, flops(rows.to_dict("records")) / (steps * expected)]
     read = (counts * rows.program_us.replace("", "0").astype(float)).sum() / 1000
     baseline, ours = ((counts * rows[x]).sum() for x in ("BaselineRuntime", "Runtime"))
     print(
