@@ -80,6 +80,19 @@ def copy_async(
         emit(f"{code}, {{$r2}};", [], [shared, source, length], predicate=where)
 
 
+def copy_bulk(
+    shared: Any, source: Any, size: Any, barrier: Any, policy: Any = None, multicast: Any = None
+) -> None:
+    """cp.async.bulk of aligned bytes, which `barrier` must expect. `multicast` masks the ranks."""
+    code = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    ends, inputs = "[{$r0}], [{$r1}], {$r2}, [{$r3}]", [shared, source, Int32(size), barrier]
+    for qualifier, value in ((".multicast::cluster", multicast), (".L2::cache_hint", policy)):
+        if value is not None:
+            code, ends = code + qualifier, f"{ends}, {{$r{len(inputs)}}}"
+            inputs.append(value)
+    emit(f"{code} {ends};", [], inputs)
+
+
 def await_copies() -> None:
     """Until every cp.async of the block has landed."""
     cute.arch.cp_async_commit_group()

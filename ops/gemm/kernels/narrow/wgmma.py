@@ -71,16 +71,13 @@ class PackedLoader(Loader):
             return
         base = self.ring.addresses[0] + stage * self.kernel.stage_bytes(0)
         barrier, options = Int32((self.ring.full + stage).toint()), self.options[0]
-        mask = [Int16(options["mcast_mask"])] if "mcast_mask" in options else []
-        code = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-        code += ".multicast::cluster" * len(mask) + ".L2::cache_hint"
-        record.note_hardware("copy A", "bulk copy, multicast" if mask else "bulk copy")
+        mask = Int16(options["mcast_mask"]) if "mcast_mask" in options else None
+        record.note_hardware("copy A", "bulk copy" if mask is None else "bulk copy, multicast")
         runs = self._runs(place, k_tile)
         with cute.arch.elect_one():
             for source, offset, size in runs:
-                ends = f"[{{$r0}}], [{{$r1}}], {size}, [{{$r2}}], {'{$r4}, ' * len(mask)}{{$r3}}"
-                inputs = [Int32(base + offset), source, barrier, options["cache_policy"], *mask]
-                memory.emit(f"{code} {ends};", [], inputs)
+                target = Int32(base + offset)
+                memory.copy_bulk(target, source, size, barrier, options["cache_policy"], mask)
 
     def prefetch(self, side: int, place: Place, k_tile: Any) -> None:
         runs = self._runs(place, k_tile)

@@ -22,11 +22,6 @@ from ...scales import SCALE_BLOCK
 from ..tensors import INTEGERS, Place, weights_index
 
 LANES = 32
-_BULK_COPY = (
-    "mbarrier.expect_tx.shared::cta.b64 [{$r3}], {$r2}; "
-    "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
-    "[{$r0}], [{$r1}], {$r2}, [{$r3}];"
-)
 
 
 class ScaleTensors(NamedTuple):
@@ -134,7 +129,9 @@ class ScaleStages(Fixed):
         elif source.bulk == 0:
             self._copy_by_lanes(target, source, self.plan.entries[side])
         elif self.lane == 0:
-            memory.emit(_BULK_COPY, [], [target, source.address, source.bulk, barrier])
+            expect = "mbarrier.expect_tx.shared::cta.b64 [{$r0}], {$r1};"
+            memory.emit(expect, [], [barrier, source.bulk])
+            memory.copy_bulk(target, source.address, source.bulk, barrier)
 
     def _copy_by_lanes(self, target: Any, source: _Source, entries: int) -> None:
         for first in range(0, entries, LANES):
