@@ -12,7 +12,7 @@ PARTS = {
     "dense": ["tileprof gemm --suite=core --peers=cutlass,cublaslt,quack,deepgemm"],
     "other_layers": [f"{_LIST}/other_layers.csv"],
     "awkward": [f"{_LIST}/awkward.csv"],
-    "fused": [f"{_LIST}/fused.csv --A=bf16 --peers=cublaslt"],
+    "fused": [f"{_LIST}/fused.csv --A=bf16 --peers=cublaslt,triton"],
     "scaled": [
         f"{_LIST}/scaled.csv --m=16,128,4096 --A=e4m3 --D=bf16 --scales=tensor,row,block "
         "--peers=cublaslt,deepgemm"
